@@ -1,0 +1,113 @@
+"""Checks of what users pass in. Concrete bad values raise; traced ones become NaN further on."""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcop.base.runtime import is_traced
+
+
+def as_numbers(data: Any, name: str) -> Any:
+    """A real NumPy array in the input's own precision, or a tracer. Missing entries become NaN."""
+    if is_traced(data):
+        return jnp.asarray(data)
+    if isinstance(data, np.ma.MaskedArray):
+        data = data.astype(float).filled(np.nan)
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise ValueError(f"{name} has rows of different lengths. Fill the gaps with NaN.") from None
+    if array.dtype.kind in "fiub":
+        return array
+    if jnp.issubdtype(array.dtype, jnp.floating):  # bfloat16 and its kin
+        return array.astype(np.float32)
+    if array.dtype.kind in "cmM":
+        raise TypeError(f"{name} has dtype {array.dtype}. Convert it to real numbers.")
+    return _from_objects(data, array.astype(object), name)
+
+
+def _from_objects(data: Any, array: np.ndarray, name: str) -> np.ndarray:
+    """Frames of mixed or nullable dtypes reach NumPy as objects."""
+    missing = np.asarray(data.isna()) if hasattr(data, "isna") else np.equal(array, np.array(None))
+    array = np.where(missing, np.nan, array)
+    for index, value in np.ndenumerate(array):
+        if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
+            place = f"{_column(data, index[-1])} of {name}" if array.ndim > 1 else name
+            raise TypeError(f"{place} holds {value!r}, which is not a number. Convert it, or leave it out.")
+    return array.astype(float)
+
+
+def _column(data: Any, index: int) -> str:
+    return f"column {data.columns[index]!r}" if hasattr(data, "columns") else f"column {index}"
+
+
+def _first(data: Any, array: np.ndarray, bad: np.ndarray, name: str) -> str:
+    """Words for the first bad entry."""
+    *row, column = np.argwhere(bad)[0].tolist()
+    place = f" in row {', '.join(map(str, row))}" if row else ""
+    return f"{_column(data, column)} of {name} holds {array[bad][0].item()!r}{place}"
+
+
+def refuse_infinities(data: Any, array: np.ndarray, name: str) -> None:
+    if (infinite := np.isinf(array)).any():
+        raise ValueError(
+            f"{_first(data, array, infinite, name)}. Replace infinities by finite values, or by NaN if "
+            "they stand for missing ones."
+        )
+
+
+def as_rows(data: Any, width: int | None, name: str) -> Any:
+    """Numbers of shape (..., width)."""
+    array = as_numbers(data, name)
+    if array.ndim == 0 or width not in (None, array.shape[-1]):
+        hint = " Transpose it." if array.ndim == 2 and array.shape[0] == width else ""
+        raise ValueError(
+            f"{name} must have shape (..., {width or 'd'}), with a column for each variable, but has shape "
+            f"{array.shape}.{hint}"
+        )
+    return array
+
+
+def as_unit_rows(data: Any, width: int | None, name: str = "u") -> Any:
+    """Rows on the copula scale: numbers in [0, 1], or NaN."""
+    array = as_rows(data, width, name)
+    if is_traced(array) or array.size == 0:
+        return array
+    if np.fmin.reduce(array, axis=None) < 0 or np.fmax.reduce(array, axis=None) > 1:
+        refuse_infinities(data, array, name)
+        raise ValueError(
+            f"{_first(data, array, (array < 0) | (array > 1), name)}, outside [0, 1]. A copula takes data "
+            "with uniform margins: you probably want jaxcop.pseudo_obs(x), or to fit margins first."
+        )
+    return array
+
+
+def as_score_rows(data: Any, width: int, name: str = "z") -> Any:
+    """Rows of normal scores: finite numbers, or NaN."""
+    array = as_rows(data, width, name)
+    if not is_traced(array):
+        refuse_infinities(data, array, name)
+    return array
+
+
+def as_count(value: Any, name: str, smallest: int = 0) -> int:
+    if is_traced(value):
+        raise TypeError(f"{name} sets a shape, so under jit it must be static (static_argnames).")
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, but is {value!r}.")
+    if (count := operator.index(value)) < smallest:
+        raise ValueError(f"{name} must be at least {smallest}, but is {count}.")
+    return count
+
+
+def as_key(key: Any) -> jax.Array:
+    """One typed PRNG key, from a typed or a raw one."""
+    dtype = getattr(key, "dtype", None)
+    if dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) and key.ndim == 0:
+        return key
+    if dtype is not None and dtype == np.uint32 and key.ndim == 1:
+        return jax.random.wrap_key_data(key)
+    raise TypeError(f"key must be one JAX PRNG key, such as jax.random.key(0), but is {key!r}.")

@@ -1,0 +1,48 @@
+"""What every model has."""
+
+from collections.abc import Callable
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxcop.base.module import Module
+from jaxcop.base.unconstrained import flatten
+
+
+class Model(Module):
+    """A distribution with parameters."""
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    @property
+    def num_params(self) -> float:
+        """The number of parameters; for a kernel estimate, the effective number."""
+        raise NotImplementedError
+
+    def log_prob(self, u: ArrayLike) -> Array:
+        raise NotImplementedError
+
+    def pdf(self, u: ArrayLike) -> Array:
+        """The density. It can overflow or underflow where `log_prob` does not."""
+        return jnp.exp(self.log_prob(u))
+
+    def unconstrained(self, grids: bool = False) -> tuple[Array, Callable[[Array], Self]]:
+        """The parameters as one flat array, and the function that makes a model of any such array.
+
+        Every array gives a valid model. Kernel grids stay frozen unless `grids` is true.
+        """
+        return flatten(self, grids)
+
+    def _broadcast_rows(self, rows: tuple[int, ...]) -> tuple[int, ...]:
+        try:
+            return np.broadcast_shapes(rows, self.batch_shape)
+        except ValueError:
+            raise ValueError(
+                f"The rows have shape {rows} and the parameters have shape {self.batch_shape}, which do not "
+                "broadcast. Give one parameter value for each row, or one for all."
+            ) from None

@@ -1,0 +1,83 @@
+"""Parameter declarations: what is valid, and where fits search."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcop.base.inputs import as_numbers
+from jaxcop.base.runtime import float_type, is_traced
+
+
+@dataclasses.dataclass(frozen=True)
+class Interval:
+    """The finite numbers between `low` and `high`. `ends` says which belong: "[]", "(]", "[)" or "()"."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    ends: str = "()"
+
+    def contains(self, value: Any) -> Any:
+        above = value >= self.low if self.ends[0] == "[" else value > self.low
+        below = value <= self.high if self.ends[1] == "]" else value < self.high
+        return above & below
+
+    def check(self, value: Any, name: str, advice: str = "") -> Array:
+        """`value` as a JAX array. Raises if it is concrete and outside."""
+        value = as_numbers(value, name)
+        if is_traced(value):
+            return jnp.asarray(value, float_type())
+        inside = self.contains(value)
+        if not inside.all():
+            where = f" at index {np.argwhere(~inside)[0].tolist()}" if value.ndim else ""
+            raise ValueError(f"{name} must lie in {self}, but is {value[~inside][0]:g}{where}.{advice}")
+        return jax.device_put(self.narrow(value))
+
+    def narrow(self, value: np.ndarray) -> np.ndarray:
+        """Round to the working precision without landing on an open end."""
+        info = np.finfo(float_type())
+        low = self.low if self.ends[0] == "[" else self.low + info.tiny
+        rounded = np.clip(value, max(low, float(info.min)), float(info.max)).astype(info.dtype)
+        inward = np.nextafter(rounded, np.where(rounded > self.low, -info.max, info.max))
+        return np.where(self.contains(rounded), rounded, inward)
+
+    def __str__(self) -> str:
+        return f"{self.ends[0]}{self.low:g}, {self.high:g}{self.ends[1]}"
+
+
+def at_least(low: float) -> Interval:
+    return Interval(low, ends="[)")
+
+
+class Scale(NamedTuple):
+    """A map to coordinates in which the likelihood is about equally curved everywhere, and back."""
+
+    forward: Callable[[Any], Array]
+    back: Callable[[Any], Array]
+
+
+FISHER = Scale(jnp.arctanh, jnp.tanh)
+
+
+def around(anchor: float, knee: float) -> Scale:
+    """Linear within `knee` of `anchor`, and logarithmic beyond."""
+    return Scale(lambda x: jnp.arcsinh((x - anchor) / knee), lambda t: anchor + knee * jnp.sinh(t))
+
+
+class Parameter(NamedTuple):
+    """A parameter is valid in `domain`. Fits keep to `bounds`, and screen `steps` values even on `scale`."""
+
+    domain: Interval
+    bounds: tuple[float, float]
+    scale: Scale
+    steps: int
+
+
+def parameter(domain: Interval, bounds: tuple[float, float], scale: Scale, steps: int) -> Any:
+    """Declare a field as a parameter of a family."""
+    return dataclasses.field(metadata={"parameter": Parameter(domain, bounds, scale, steps)})

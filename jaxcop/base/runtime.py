@@ -1,0 +1,95 @@
+"""Where and how work runs: precision, tracing, padded sizes and CPU threads."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import jax.core
+import jax.extend.core
+import numpy as np
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+with jax.core.eval_context():
+    _UNTRACED = jax.extend.core.get_opaque_trace_state()
+
+
+def float_type() -> np.dtype:
+    """JAX's default float, in which jaxcop computes everything."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is a tracer, whose value cannot be read."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_eager() -> bool:
+    """Whether the caller is outside every JAX transformation."""
+    return jax.extend.core.get_opaque_trace_state() == _UNTRACED
+
+
+def on_cpu() -> bool:
+    device = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+    return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
+
+
+def bucket(size: int, smallest: int = 1) -> int:
+    """Round up to 2^k or 1.5 * 2^k, so that similar sizes share a compiled program."""
+    size = max(size, smallest, 1)
+    power = 1 << (size - 1).bit_length()
+    return 3 * power // 4 if 4 * size <= 3 * power else power
+
+
+def padded(array: Any, shape: Sequence[int], fill: float = 0) -> np.ndarray:
+    """Extend the leading axes of a host array to `shape`."""
+    array = np.asarray(array)
+    result = np.full((*shape, *array.shape[len(shape) :]), fill, array.dtype)
+    result[tuple(slice(size) for size in array.shape)] = array
+    return result
+
+
+@functools.cache
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), thread_name_prefix="jaxcop")
+
+
+def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Map over independent pieces of work, on every core when the device is a CPU.
+
+    XLA runs a loop over cache-sized arrays on one core, so the cores must be fed by threads.
+    """
+    if len(items) < 2 or not on_cpu():
+        return [function(item) for item in items]
+    # JAX's context managers are thread-local, so the workers need the caller's.
+    x64 = float_type() == np.float64
+    device = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+    results: list[Any] = [None] * len(items)
+    waiting = iter(enumerate(items))
+
+    def work() -> None:
+        try:
+            for index, item in waiting:
+                results[index] = jax.block_until_ready(function(item))
+        finally:
+            list(waiting)  # After an error or an interrupt, leave nothing for the others.
+
+    def assist() -> None:
+        with jax.enable_x64(x64), jax.default_device(device):
+            work()
+
+    assistants = [_pool().submit(assist) for _ in range(min(cores(), len(items)) - 1)]
+    work()
+    for assistant in assistants:
+        if not assistant.cancel():
+            assistant.result()
+    return results

@@ -1,0 +1,9 @@
+"""Pair copulas."""
+
+from jaxcop.pairs.archimedean import Clayton, Gumbel, Joe
+from jaxcop.pairs.base import PairCopula
+from jaxcop.pairs.bb import BB1, BB6, BB7, BB8
+from jaxcop.pairs.elliptical import Gaussian, Student
+from jaxcop.pairs.frank import Frank
+from jaxcop.pairs.independence import Independence
+from jaxcop.pairs.tawn import Tawn

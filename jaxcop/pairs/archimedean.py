@@ -1,0 +1,101 @@
+"""Archimedean copulas with rotations: Clayton, Gumbel and Joe."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcop.base.parameters import around, at_least, parameter
+from jaxcop.numerics import normal
+from jaxcop.numerics.logspace import log1p_over, log_exprel, log_sum
+from jaxcop.numerics.normal import Score
+from jaxcop.numerics.quadrature import normal_rule, weighted_sum
+from jaxcop.pairs.generators import Generated, exponential, joe, logarithm, power
+from jaxcop.pairs.rotatable import Rotatable, unrotated
+
+
+class Archimedean(Rotatable):
+    """C(u, v) = ψ(φ(u) + φ(v)), where ψ is the inverse of the generator φ."""
+
+    _strength = "theta"
+
+    def _generator(self, u: Score) -> Generated:
+        raise NotImplementedError
+
+    def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
+        second = self._generator(b)
+        growth = self._generator(a).grow(second.value)
+        log_hazard = log_sum(growth.hazard)
+        return second.log_slope + growth.log_bend - jnp.exp(log_hazard), normal.from_log_neg_log(log_hazard)
+
+    def _log_deficit(self, a: Score, b: Score) -> Array:
+        return self._generator(a).grow(self._generator(b).value).log_deficit()
+
+    def _tau(self) -> Array:
+        """1 + 4 E[φ(U) / φ'(U)], less the same for independence, so that small values keep their digits."""
+
+        def integrand(z: Array) -> Array:
+            u = Score.of(z)
+            generated = self._generator(u)
+            return 4 * (u.u * u.below.value - jnp.exp(generated.value.log - generated.log_slope))
+
+        return weighted_sum(integrand, *normal_rule(0.04, 6.5))
+
+
+def lower_tail(theta: Array) -> Array:
+    """2^(-1 / theta), and 0 at theta = 0."""
+    return jnp.exp2(-1 / jnp.maximum(theta, 1e-4))
+
+
+def upper_tail(theta: Array) -> Array:
+    return 2 - jnp.exp2(1 / theta)
+
+
+class Clayton(Archimedean):
+    """Clayton copula, φ(u) = (u^-theta - 1) / theta, with lower tail dependence."""
+
+    theta: Array = parameter(at_least(0), (1e-6, 28), around(0, 0.7), 56)
+    rotation: int = unrotated()
+
+    def _generator(self, u: Score) -> Generated:
+        return exponential(logarithm(u), self.theta)
+
+    def _inverse(self, a: Score, p: Score) -> Array:
+        deficit = p.below.scaled(1 / (1 + self.theta))
+        log_generator = deficit.log + log_exprel(self.theta * deficit.value) + self.theta * a.below.value
+        return normal.from_log_neg_log(log1p_over(log_generator, self.theta).log)
+
+    def _tau(self) -> Array:
+        return self.theta / (self.theta + 2)
+
+    def _tails(self) -> tuple[Any, Any]:
+        return lower_tail(self.theta), 0.0
+
+
+class Gumbel(Archimedean):
+    """Gumbel copula, φ(u) = (-log u)^theta, with upper tail dependence."""
+
+    theta: Array = parameter(at_least(1), (1, 50), around(1, 0.3), 64)
+    rotation: int = unrotated()
+
+    def _generator(self, u: Score) -> Generated:
+        return power(logarithm(u), self.theta)
+
+    def _tau(self) -> Array:
+        return (self.theta - 1) / self.theta
+
+    def _tails(self) -> tuple[Any, Any]:
+        return 0.0, upper_tail(self.theta)
+
+
+class Joe(Archimedean):
+    """Joe copula, φ(u) = -log(1 - (1 - u)^theta), with upper tail dependence."""
+
+    theta: Array = parameter(at_least(1), (1, 30), around(1, 0.4), 56)
+    rotation: int = unrotated()
+
+    def _generator(self, u: Score) -> Generated:
+        return joe(u.below, u.above, self.theta)
+
+    def _tails(self) -> tuple[Any, Any]:
+        return 0.0, upper_tail(self.theta)

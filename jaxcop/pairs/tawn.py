@@ -1,0 +1,85 @@
+"""Tawn's asymmetric extreme-value copula."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcop.base.parameters import Interval, around, at_least, parameter
+from jaxcop.numerics import normal
+from jaxcop.numerics.elementary import exprel, log, log1prel
+from jaxcop.numerics.logspace import Positive, Term, log_expm1, log_sum, softplus
+from jaxcop.numerics.normal import Score
+from jaxcop.numerics.quadrature import weighted_sum
+from jaxcop.pairs.rotatable import Rotatable, unrotated
+
+
+class Tawn(Rotatable):
+    """With x = -log u and y = -log v, -log C = (1 - psi1) x + (1 - psi2) y + A.
+
+    Here A = ((psi1 x)^theta + (psi2 y)^theta)^(1 / theta). It has upper tail dependence, and is not
+    exchangeable unless psi1 = psi2.
+    """
+
+    psi1: Array = parameter(Interval(0, 1, "[]"), (1e-3, 1), around(0, 0.2), 7)
+    psi2: Array = parameter(Interval(0, 1, "[]"), (1e-3, 1), around(0, 0.2), 7)
+    theta: Array = parameter(at_least(1), (1, 60), around(1, 0.3), 14)
+    rotation: int = unrotated()
+    _strength = "theta"
+
+    def _weights(self) -> tuple[Array, Array]:
+        """psi1 and psi2, lifted off 0 where the formulas hold only as a limit. Gradients pass."""
+        least = float(jnp.finfo(self.theta.dtype).tiny) ** 0.25
+        first, second = (x + jax.lax.stop_gradient(jnp.maximum(least - x, 0)) for x in (self.psi1, self.psi2))
+        return first, second
+
+    def _norm(self, a: Score, b: Score) -> tuple[Array, Positive, Array, list[Term]]:
+        """log A, log(A / psi1 x), log(A / psi2 y), and the terms of -log(C / u)."""
+        psi1, psi2 = self._weights()
+        log_x, log_y = a.below.log + jnp.log(psi1), b.below.log + jnp.log(psi2)
+        over_x = softplus(self.theta * (log_y - log_x)).scaled(1 / self.theta)
+        deficit = [(1 - psi2, b.below.log), (1.0, log_x + log_expm1(over_x))]
+        return log_x + over_x.value, over_x, log_x - log_y + over_x.value, deficit
+
+    def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
+        (psi1, psi2), bend = self._weights(), self.theta - 1
+        log_norm, over_x, over_y, deficit = self._norm(a, b)
+        # The derivatives of -log C in x and y, and minus the mixed one.
+        fall = bend * over_x.value
+        slope_x = log_sum([(1 - psi1, 0.0), (psi1, -fall)])
+        slope_y = log_sum([(1 - psi2, 0.0), (psi2, -bend * over_y)])
+        mixed = (psi1 * psi2 * bend, -fall - bend * over_y - log_norm)
+        log_deficit = log_sum(deficit)
+        log_prob = b.below.value - jnp.exp(log_deficit) + log_sum([(1.0, slope_x + slope_y), mixed])
+        # -log h = deficit - slope_x. Write the latter as psi1 * fall * ratio, which holds as fall -> 0.
+        lost = psi1 * fall * exprel(-fall)
+        near = lost < 0.5
+        ratio = jnp.where(
+            near, exprel(-fall) * log1prel(-jnp.where(near, lost, 0)), -slope_x / jnp.where(near, 1, psi1 * fall)
+        )
+        log_hazard = log_sum([(1.0, log_deficit), (psi1 * bend, over_x.log + log(ratio))])
+        return log_prob, normal.from_log_neg_log(log_hazard)
+
+    def _log_deficit(self, a: Score, b: Score) -> Array:
+        return log_sum(self._norm(a, b)[-1])
+
+    def _transposed(self) -> Self:
+        return self._replace(psi1=self.psi2, psi2=self.psi1)
+
+    def _tau(self) -> Array:
+        """Gumbel's tau times the mean of A / -log C, over a logistic w = theta log(psi1 x / psi2 y)."""
+        psi1, psi2 = self._weights()
+
+        def share(w: Array) -> Array:
+            x, y = (jnp.exp(jax.nn.log_sigmoid(side) / self.theta) for side in (w, -w))
+            return 1 / (1 + (1 - psi1) / psi1 * x + (1 - psi2) / psi2 * y)
+
+        nodes = np.arange(-40, 40.5, 0.5)
+        return (self.theta - 1) / self.theta * weighted_sum(share, nodes, 0.125 / np.cosh(nodes / 2) ** 2)
+
+    def _tails(self) -> tuple[Any, Any]:
+        psi1, psi2 = self._weights()
+        log_norm = jnp.logaddexp(self.theta * jnp.log(psi1), self.theta * jnp.log(psi2)) / self.theta
+        return 0.0, jnp.maximum(psi1 + psi2 - jnp.exp(log_norm), 0)
