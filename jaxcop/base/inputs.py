@@ -1,13 +1,16 @@
 """Checks of what users pass in. Concrete bad values raise; traced ones become NaN further on."""
 
 import operator
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxcop.base.runtime import is_traced
+
+# Copula-scale values are u in [0, 1], or its normal scores, which hold tails that u cannot.
+Scale = Literal["uniform", "normal"]
 
 
 def as_numbers(data: Any, name: str) -> Any:
@@ -85,12 +88,14 @@ def as_unit_rows(data: Any, width: int | None, name: str = "u") -> Any:
     return array
 
 
-def as_score_rows(data: Any, width: int, name: str = "z") -> Any:
-    """Rows of normal scores: finite numbers, or NaN."""
-    array = as_rows(data, width, name)
-    if not is_traced(array):
-        refuse_infinities(data, array, name)
-    return array
+def is_normal(scale: Scale) -> bool:
+    return as_choice(scale, "scale", ("uniform", "normal")) == "normal"
+
+
+def as_choice(value: Any, name: str, choices: Any) -> Any:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but is {value!r}.")
+    return value
 
 
 def as_count(value: Any, name: str, smallest: int = 0) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxcop.base.inputs import Scale
 from jaxcop.base.module import Module
 from jaxcop.base.unconstrained import flatten
 
@@ -24,7 +25,7 @@ class Model(Module):
         """The number of parameters; for a kernel estimate, the effective number."""
         raise NotImplementedError
 
-    def log_prob(self, u: ArrayLike) -> Array:
+    def log_prob(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         raise NotImplementedError
 
     def pdf(self, u: ArrayLike) -> Array:

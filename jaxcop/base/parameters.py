@@ -54,30 +54,30 @@ def at_least(low: float) -> Interval:
     return Interval(low, ends="[)")
 
 
-class Scale(NamedTuple):
+class Warp(NamedTuple):
     """A map to coordinates in which the likelihood is about equally curved everywhere, and back."""
 
     forward: Callable[[Any], Array]
     back: Callable[[Any], Array]
 
 
-FISHER = Scale(jnp.arctanh, jnp.tanh)
+FISHER = Warp(jnp.arctanh, jnp.tanh)
 
 
-def around(anchor: float, knee: float) -> Scale:
+def around(anchor: float, knee: float) -> Warp:
     """Linear within `knee` of `anchor`, and logarithmic beyond."""
-    return Scale(lambda x: jnp.arcsinh((x - anchor) / knee), lambda t: anchor + knee * jnp.sinh(t))
+    return Warp(lambda x: jnp.arcsinh((x - anchor) / knee), lambda t: anchor + knee * jnp.sinh(t))
 
 
 class Parameter(NamedTuple):
-    """A parameter is valid in `domain`. Fits keep to `bounds`, and screen `steps` values even on `scale`."""
+    """A parameter is valid in `domain`. Fits keep to `bounds`, and screen `steps` values even on `warp`."""
 
     domain: Interval
     bounds: tuple[float, float]
-    scale: Scale
+    warp: Warp
     steps: int
 
 
-def parameter(domain: Interval, bounds: tuple[float, float], scale: Scale, steps: int) -> Any:
+def parameter(domain: Interval, bounds: tuple[float, float], warp: Warp, steps: int) -> Any:
     """Declare a field as a parameter of a family."""
-    return dataclasses.field(metadata={"parameter": Parameter(domain, bounds, scale, steps)})
+    return dataclasses.field(metadata={"parameter": Parameter(domain, bounds, warp, steps)})

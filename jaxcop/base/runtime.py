@@ -53,6 +53,16 @@ def padded(array: Any, shape: Sequence[int], fill: float = 0) -> np.ndarray:
     return result
 
 
+def jit_for_threads(function: Callable[..., R], **options: Any) -> Callable[..., R]:
+    """`jax.jit` for the pieces of a `parallel_map`, which cannot be called under a transformation.
+
+    Such a piece has a core to itself, so XLA must not split its kernels further. Its long chains of
+    arithmetic also run 1.4 times faster on 512-bit vectors, where the processor has them.
+    """
+    tuning = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    return jax.jit(function, compiler_options=tuning, **options)
+
+
 @functools.cache
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

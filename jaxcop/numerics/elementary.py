@@ -14,7 +14,22 @@ from jax import Array, lax
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
+from jaxcop.base.runtime import on_cpu
+
 LOG_2 = float(np.log(2))
+
+
+@jax.custom_jvp
+def once(x: Array) -> Array:
+    """`x`, computed once however many readers it has.
+
+    On a CPU, XLA repeats a chain of cheap operations in every kernel that reads it, which tripled the
+    work of a density. It never repeats a division, and the barrier hides that this one is by 1.
+    """
+    return x / lax.optimization_barrier(jnp.ones_like(x)) if on_cpu() else x
+
+
+once.defjvp(lambda primals, tangents: (once(*primals), *tangents))
 
 
 def horner(coefficients: Any, x: Array) -> Array:
@@ -58,7 +73,7 @@ def approximation(
         return tuple(series.convert(kind=Polynomial).coef.tolist())
 
     def evaluate(x: Array) -> Array:
-        unit = x * (2 / (high - low)) - (low + high) / (high - low)
+        unit = x if (low, high) == (-1, 1) else x * (2 / (high - low)) - (low + high) / (high - low)
         return polynomial(coefficients(degrees[unit.dtype == np.float64]), unit)
 
     return evaluate
@@ -68,17 +83,17 @@ _atanh_ratio = approximation(lambda y: 2 * np.arctanh(np.sqrt(y)) / np.sqrt(y), 
 exprel_near_zero = approximation(special.exprel, -1, 1, (7, 13))
 
 
+@jax.jit
 def log1prel(x: Array) -> Array:
     """log(1 + x) / x, for x in [-1/2, 1] only."""
-    inverse = 1 / (2 + x)
-    return inverse * _atanh_ratio((x * inverse) ** 2)
+    return _atanh_ratio((x / (2 + x)) ** 2) / (2 + x)
 
 
+@jax.jit
 def exprel(x: Array) -> Array:
     """(exp(x) - 1) / x, smooth through 0."""
     near = jnp.abs(x) < 1
-    far = jnp.where(near, 1, x)
-    return jnp.where(near, exprel_near_zero(jnp.where(near, x, 0)), (jnp.exp(x) - 1) / far)
+    return jnp.where(near, exprel_near_zero(jnp.where(near, x, 0)), jnp.exp(x) - 1) / jnp.where(near, 1, x)
 
 
 @jax.custom_jvp
@@ -88,15 +103,16 @@ def _log_from_bits(x: Array) -> Array:
     # Split x into 2^exponent * mantissa, with the mantissa in [0.75, 1.5).
     exponent = (bits - np.float64(0.75).view(np.int64)) >> 52
     excess = lax.bitcast_convert_type(bits - (exponent << 52), np.float64) - 1
-    value = exponent.astype(np.int32).astype(np.float64) * LOG_2 + excess * log1prel(excess)
-    return jnp.where(x > 0, jnp.where(x < jnp.inf, value, x), jnp.where(x == 0, -jnp.inf, jnp.nan))
+    s = excess / (2 + excess)
+    value = exponent.astype(np.int32).astype(np.float64) * LOG_2 + s * _atanh_ratio(s * s)
+    return once(jnp.where(x >= 0, value, jnp.nan))
 
 
 _log_from_bits.defjvps(lambda tangent, _, x: tangent / x)
 
 
 def log(x: Array) -> Array:
-    """The natural logarithm. JAX 0.10 takes 8 ns for a float64 one on a CPU, where this takes 1."""
+    """The logarithm of a finite x > 0. On a CPU, JAX 0.10 calls a scalar float64 one, 4 times slower."""
     slow = jnp.result_type(x) == np.float64 and jax.__version_info__ < (0, 12)
     return _log_from_bits(x) if slow else jnp.log(x)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from scipy import special
 
+from jaxcop.base.inputs import Scale, as_rows, as_unit_rows, is_normal, refuse_infinities
 from jaxcop.base.runtime import float_type, is_traced
 from jaxcop.numerics.elementary import LOG_2, approximation, exprel_near_zero, log, magnitude
 from jaxcop.numerics.logspace import Positive, neg_log1m, select
@@ -38,8 +39,8 @@ _gap = approximation(_quantile_gap, 1 / (9 + _QUANTILE_KNEE), 1 / (0.16 + _QUANT
 
 
 def _scaled_tail(z: Array) -> Array:
-    inverse = 1 / (magnitude(z) + _TAIL_KNEE)
-    return inverse * _mills(inverse)
+    shifted = magnitude(z) + _TAIL_KNEE
+    return _mills(1 / shifted) / shifted
 
 
 @jax.jit
@@ -54,7 +55,7 @@ def tail_quantile(log_p: Array) -> Array:
     """The z >= 0 at which Φ(-z) = p, for p up to 1/2."""
     s = jnp.sqrt(-2 * log_p)
     log_s = log(-2 * log_p) / 2
-    return s - (log_s + _gap(1 / (jnp.minimum(log_s, 9) + _QUANTILE_KNEE))) / s
+    return (-2 * log_p - log_s - _gap(1 / (jnp.minimum(log_s, 9) + _QUANTILE_KNEE))) / s
 
 
 def cdf(z: Array) -> Array:
@@ -99,21 +100,32 @@ def to_unit(z: Array) -> Array:
     return _inward(cdf(z), *_usable())
 
 
-def narrowed(u: Any) -> tuple[Any, bool]:
-    """Copula-scale data in the working precision, and whether it had to become scores on the way.
+def checked_rows(data: Any, width: int | None, scale: Scale) -> tuple[Any, bool]:
+    """Users' copula-scale rows in the working precision, and whether they are scores.
 
-    float32 rounds 1 - 1e-9 to 1, so wider input crosses over as scores, which hold both tails.
+    float32 rounds 1 - 1e-9 to 1, so wider u crosses over as scores, which hold both tails.
     """
+    if is_normal(scale):
+        rows = as_rows(data, width, "u")
+        if not is_traced(rows):
+            refuse_infinities(data, rows, "u")
+        return rows.astype(float_type(), copy=False), True
+    u = as_unit_rows(data, width)
     if is_traced(u) or u.dtype.kind != "f" or u.dtype.itemsize <= float_type().itemsize:
         return u.astype(float_type(), copy=False), False
     low, high = _usable()
     return special.ndtri(np.where(u == 0, low, np.where(u == 1, high, u))).astype(float_type()), True
 
 
-def as_scores(u: Any) -> Array:
-    """The scores of checked copula-scale data."""
-    values, are_scores = narrowed(u)
-    return jax.device_put(values) if are_scores else from_unit(values)
+def as_scores(rows: Array, are_scores: bool) -> Array:
+    """The scores of `checked_rows`."""
+    return saturate(rows) if are_scores else from_unit(rows)
+
+
+def saturate(z: Array) -> Array:
+    """Scores can grow geometrically from tree to tree; stop them before their squares overflow."""
+    limit = float(jnp.finfo(z.dtype).max) ** 0.3
+    return _inward(z, -limit, limit)
 
 
 class Score(NamedTuple):

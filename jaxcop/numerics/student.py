@@ -17,7 +17,7 @@ from numpy.polynomial import chebyshev, legendre
 from numpy.polynomial.polynomial import polyder
 from scipy import special
 
-from jaxcop.numerics.elementary import approximation, horner, log, log1prel
+from jaxcop.numerics.elementary import approximation, horner, log, log1prel, once
 from jaxcop.numerics.normal import host_mills
 
 _Q_KNEE, _L_KNEE = 16.0, 1.4
@@ -76,7 +76,7 @@ def _surface(from_normal: bool, x_order: int, y_order: int, x: Array, y: Array) 
     table = _table(from_normal, _TERMS[x.dtype == np.float64])
     table = polyder(polyder(table, x_order, axis=0), y_order, axis=1).astype(x.dtype)
     powers = y[..., None] ** np.arange(table.shape[1], dtype=x.dtype)
-    return horner(jnp.unstack(jnp.matmul(powers, table.T, precision="highest"), axis=-1), x)
+    return once(horner(jnp.unstack(jnp.matmul(powers, table.T, precision="highest"), axis=-1), x))
 
 
 @_surface.defjvp

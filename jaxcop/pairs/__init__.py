@@ -7,3 +7,4 @@ from jaxcop.pairs.elliptical import Gaussian, Student
 from jaxcop.pairs.frank import Frank
 from jaxcop.pairs.independence import Independence
 from jaxcop.pairs.tawn import Tawn
+from jaxcop.pairs.kernel import Kernel

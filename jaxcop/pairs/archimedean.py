@@ -1,5 +1,6 @@
 """Archimedean copulas with rotations: Clayton, Gumbel and Joe."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,9 +8,10 @@ from jax import Array
 
 from jaxcop.base.parameters import around, at_least, parameter
 from jaxcop.numerics import normal
-from jaxcop.numerics.logspace import log1p_over, log_exprel, log_sum
+from jaxcop.numerics.logspace import Positive, Term, log1p_over, log_expm1, log_exprel, log_sum, softplus
 from jaxcop.numerics.normal import Score
 from jaxcop.numerics.quadrature import normal_rule, weighted_sum
+from jaxcop.numerics.roots import solve_increasing, with_slope
 from jaxcop.pairs.generators import Generated, exponential, joe, logarithm, power
 from jaxcop.pairs.rotatable import Rotatable, unrotated
 
@@ -40,6 +42,12 @@ class Archimedean(Rotatable):
             return 4 * (u.u * u.below.value - jnp.exp(generated.value.log - generated.log_slope))
 
         return weighted_sum(integrand, *normal_rule(0.04, 6.5))
+
+
+def _solve_hazard(hazard: Callable[[Positive], list[Term]], p: Score, log_guess: Array) -> Positive:
+    """The positive number whose `hazard` sums to -log p: far cheaper than the general inverse."""
+    residual = with_slope(lambda t: log_sum(hazard(Positive.from_log(t))) - p.below.log)
+    return Positive.from_log(solve_increasing(residual, log_guess))
 
 
 def lower_tail(theta: Array) -> Array:
@@ -81,6 +89,17 @@ class Gumbel(Archimedean):
     def _generator(self, u: Score) -> Generated:
         return power(logarithm(u), self.theta)
 
+    def _inverse(self, a: Score, p: Score) -> Array:
+        """With x = -log u and d = log(-log C / x), solve -log p = x (exp(d) - 1) + (theta - 1) d."""
+        x, bend = a.below, self.theta - 1
+        linear = p.below.log - log_sum([(1.0, x.log), (bend, 0.0)])
+        d = _solve_hazard(
+            lambda d: [(1.0, x.log + log_expm1(d)), (bend, d.log)],
+            p,
+            jnp.minimum(linear, softplus(p.below.log - x.log).log),
+        )
+        return normal.from_log_neg_log(x.log + log_expm1(d.scaled(self.theta)) / self.theta)
+
     def _tau(self) -> Array:
         return (self.theta - 1) / self.theta
 
@@ -96,6 +115,19 @@ class Joe(Archimedean):
 
     def _generator(self, u: Score) -> Generated:
         return joe(u.below, u.above, self.theta)
+
+    def _inverse(self, a: Score, p: Score) -> Array:
+        """With k = (1 - u)^theta, m the odds of (1 - v)^theta and s = log(1 + m / k), solve for s in
+        -log p = (1 - 1 / theta) s + log(1 + m) / theta.
+        """
+        share, log_k = 1 / self.theta, -self.theta * a.above.value
+        linear = p.below.log - log_sum([(1 - share, 0.0), (share, log_k)])
+        s = _solve_hazard(
+            lambda s: [(1 - share, s.log), (share, softplus(log_k + log_expm1(s)).log)],
+            p,
+            jnp.minimum(linear, log_sum([(1.0, p.below.log), (1.0, a.above.log)])),
+        )
+        return -normal.from_log_neg_log(softplus(-log_k - log_expm1(s)).scaled(share).log)
 
     def _tails(self) -> tuple[Any, Any]:
         return 0.0, upper_tail(self.theta)

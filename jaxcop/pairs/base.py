@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcop.base.inputs import as_count, as_key, as_unit_rows
+from jaxcop.base.inputs import Scale, as_count, as_key, is_normal
 from jaxcop.base.model import Model
 from jaxcop.base.parameters import Parameter
 from jaxcop.base.runtime import float_type, is_traced
@@ -27,6 +27,8 @@ class PairCopula(Model):
     """A copula of two variables.
 
     Methods take `u` of shape `(..., 2)`, whose rows broadcast against the parameters' `batch_shape`.
+    With `scale="normal"` they take normal scores, and h-functions, inverses and samples give them too.
+
     A family declares its parameters and defines `_conditional`; the other private methods have defaults
     that it may replace with closed forms. All of them describe the unrotated family.
     """
@@ -85,6 +87,11 @@ class PairCopula(Model):
         fields = dataclasses.fields(cls)
         return {field.name: field.metadata["parameter"] for field in fields if "parameter" in field.metadata}
 
+    @classmethod
+    def _example(cls) -> Self:
+        """A stack of one member, for its shapes."""
+        return cls._unchecked(**dict.fromkeys(cls._parameters(), np.ones(1)))._rotated(0)
+
     def _valid(self) -> Array:
         """Whether the parameters are valid, over the batch. Traced ones escape the constructor's check."""
         checks = (spec.domain.contains(getattr(self, name)) for name, spec in self._parameters().items())
@@ -118,33 +125,33 @@ class PairCopula(Model):
     def num_params(self) -> float:
         return sum(np.size(getattr(self, name)) for name in self._parameters())
 
-    def log_prob(self, u: ArrayLike) -> Array:
+    def log_prob(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """The log-density."""
-        return self._evaluate("log_prob", u)
+        return self._evaluate("log_prob", u, scale)
 
-    def cdf(self, u: ArrayLike) -> Array:
+    def cdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """P(U1 <= u1, U2 <= u2)."""
-        return self._evaluate("cdf", u)
+        return self._evaluate("cdf", u, scale)
 
-    def hfunc1(self, u: ArrayLike) -> Array:
+    def hfunc1(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """P(U2 <= u2 | U1 = u1)."""
-        return self._evaluate("conditional_cdf", u)
+        return self._evaluate("forward", u, scale)
 
-    def hfunc2(self, u: ArrayLike) -> Array:
+    def hfunc2(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """P(U1 <= u1 | U2 = u2)."""
-        return self._evaluate("conditional_cdf", u, reverse=True)
+        return self._evaluate("forward", u, scale, reverse=True)
 
-    def hinv1(self, u: ArrayLike) -> Array:
+    def hinv1(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """From rows `(u1, p)`, the u2 at which `hfunc1` is p."""
-        return self._evaluate("conditional_quantile", u)
+        return self._evaluate("inverse", u, scale)
 
-    def hinv2(self, u: ArrayLike) -> Array:
+    def hinv2(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """From rows `(p, u2)`, the u1 at which `hfunc2` is p."""
-        return self._evaluate("conditional_quantile", u, reverse=True)
+        return self._evaluate("inverse", u, scale, reverse=True)
 
-    def sample(self, key: Array, n: int) -> Array:
+    def sample(self, key: Array, n: int, *, scale: Scale = "uniform") -> Array:
         """Draws of shape `(n, *batch_shape, 2)`, differentiable in the parameters."""
-        return _sample(self._oriented(), as_key(key), (as_count(n, "n"), *self.batch_shape))
+        return _sample(self._oriented(), as_key(key), (as_count(n, "n"), *self.batch_shape), is_normal(scale))
 
     def transpose(self) -> Self:
         """The copula of (U2, U1)."""
@@ -183,14 +190,16 @@ class PairCopula(Model):
     def _oriented(self, reverse: bool = False) -> Oriented:
         return Oriented(self._rotated(0), *orientation(np.array(self._rotation), np.array(reverse)))
 
-    def _evaluate(self, method: str, u: ArrayLike, reverse: bool = False) -> Array:
-        rows = as_unit_rows(u, 2)
+    def _evaluate(self, method: str, u: ArrayLike, scale: Scale, reverse: bool = False) -> Array:
+        rows, are_scores = normal.checked_rows(u, 2, scale)
         self._broadcast_rows(rows.shape[:-1])
-        values, are_scores = normal.narrowed(rows)
-        return _evaluate(method, are_scores, self._oriented(reverse), values, reverse)
+        return _evaluate(method, are_scores, is_normal(scale), self._oriented(reverse), rows, reverse)
 
     def _describe(self) -> list[str]:
-        return [f"{name}={_show(getattr(self, name))}" for name in self._parameters()]
+        return self._shown(*self._parameters())
+
+    def _shown(self, *names: str) -> list[str]:
+        return [f"{name}={_show(getattr(self, name))}" for name in names]
 
     def __repr__(self) -> str:
         rotation = [f"rotation={self._rotation}"] if self._rotation else []
@@ -208,22 +217,26 @@ def _cast(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, float_type()), tree)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _evaluate(method: str, are_scores: bool, oriented: Oriented, rows: Array, reverse: Array) -> Array:
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _evaluate(
+    method: str, are_scores: bool, gives_scores: bool, oriented: Oriented, rows: Array, reverse: Array
+) -> Array:
     first, second = jnp.unstack(rows, axis=-1)
-    scores = [jnp.where(reverse, *both) for both in ((second, first), (first, second))]
-    scores = scores if are_scores else [normal.from_unit(u) for u in scores]
+    ordered = (jnp.where(reverse, *both) for both in ((second, first), (first, second)))
+    scores = [normal.as_scores(column, are_scores) for column in ordered]
     # Missing values are replaced before any arithmetic, or they would reach the parameters' gradient.
     missing = jnp.isnan(scores[0] + scores[1])
     result = getattr(_cast(oriented), method)(*(jnp.where(missing, 0, z) for z in scores))
+    if not gives_scores and method in ("forward", "inverse"):
+        result = normal.cdf(result) if method == "forward" else normal.to_unit(result)
     return jnp.where(missing, jnp.nan, result) * oriented.validity()
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _sample(oriented: Oriented, key: Array, shape: tuple[int, ...]) -> Array:
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _sample(oriented: Oriented, key: Array, shape: tuple[int, ...], gives_scores: bool) -> Array:
     first, noise = random_scores(key, (2, *shape))
     draws = jnp.stack([first, _cast(oriented).inverse(first, noise)], axis=-1)
-    return normal.to_unit(draws) * oriented.validity()[..., None]
+    return (draws if gives_scores else normal.to_unit(draws)) * oriented.validity()[..., None]
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcop.base.parameters import FISHER, Interval, Scale, at_least, parameter
+from jaxcop.base.parameters import FISHER, Interval, Warp, at_least, parameter
 from jaxcop.numerics import normal, student
 from jaxcop.numerics.elementary import exprel, log, log1prel
 from jaxcop.numerics.normal import Score
@@ -49,7 +49,7 @@ class Student(PairCopula):
     """Student t copula with correlation `rho` and `df` degrees of freedom, dependent in all four corners."""
 
     rho: Array = parameter(Interval(-1, 1), _RHO_BOUNDS, FISHER, 121)
-    df: Array = parameter(at_least(1), (2, 50), Scale(lambda df: -4 / df, lambda t: -4 / t), 7)
+    df: Array = parameter(at_least(1), (2, 50), Warp(lambda df: -4 / df, lambda t: -4 / t), 7)
     _strength = "rho"
 
     # A t variable x is held as the signed root of q = log(1 + x² / df), so that nothing overflows.

@@ -69,17 +69,17 @@ def _solve(template: "PairCopula", method: str, target: Array) -> tuple[Array, A
     eps = float(jnp.finfo(target.dtype).eps)
     # The quadratures hold up to a strength of 1e4, at which tau is within 4e-4 of its limit.
     limit = 1 - eps if math.isfinite(spec.domain.high) else 1e4
-    ends = [spec.scale.forward(jnp.full_like(target, end)) for end in (max(spec.domain.low, -limit), limit)]
+    ends = [spec.warp.forward(jnp.full_like(target, end)) for end in (max(spec.domain.low, -limit), limit)]
 
     @jax.jit
     def measure(t: Array) -> Array:
         inside = jnp.where(t < ends[0], ends[0], jnp.where(t > ends[1], ends[1], t))
         # Going on with slope 1 past the ends gives every target a root.
-        return getattr(template._replace(**{name: spec.scale.back(inside)}), method)() + (t - inside)
+        return getattr(template._replace(**{name: spec.warp.back(inside)}), method)() + (t - inside)
 
     root = solve_increasing(with_slope(lambda t: measure(t) - target), ends[0] * 0 + 0.5)
     met = (root > ends[0] - 100 * eps) & (root < ends[1]) & (jnp.abs(target) < 1)
-    value = spec.scale.back(root)
+    value = spec.warp.back(root)
     value += jax.lax.stop_gradient(jnp.maximum(spec.domain.low - value, 0))
     low, high = jax.lax.map(measure, jnp.stack(ends))
     return value * jnp.where(met, 1, jnp.nan), met, (low, high)

@@ -29,12 +29,6 @@ def orientation(rotation: np.ndarray, reverse: np.ndarray) -> tuple[Any, Any, An
     return swap, sign1, sign2
 
 
-def _saturate(z: Array) -> Array:
-    """Scores can grow geometrically from tree to tree; stop them before their squares overflow."""
-    limit = float(jnp.finfo(z.dtype).max) ** 0.3
-    return jnp.clip(z, -limit, limit)
-
-
 class Oriented(Module):
     """An unrotated `pair`, transposed where `swap` is 1, on scores multiplied by `sign1` and `sign2`.
 
@@ -62,19 +56,16 @@ class Oriented(Module):
     def conditional(self, z1: Array, z2: Array) -> tuple[Array, Array]:
         """The log-density, and the score of the second variable given the first."""
         log_prob, h = self.facing()._conditional(*self.scores(z1, z2))
-        return log_prob, _saturate(self.sign2 * h)
+        return log_prob, normal.saturate(self.sign2 * h)
 
     def inverse(self, z1: Array, p: Array) -> Array:
-        return _saturate(self.sign2 * self.facing()._inverse(*self.scores(z1, p)))
+        return normal.saturate(self.sign2 * self.facing()._inverse(*self.scores(z1, p)))
 
     def log_prob(self, z1: Array, z2: Array) -> Array:
         return self.conditional(z1, z2)[0]
 
-    def conditional_cdf(self, z1: Array, z2: Array) -> Array:
-        return normal.cdf(self.conditional(z1, z2)[1])
-
-    def conditional_quantile(self, z1: Array, p: Array) -> Array:
-        return normal.to_unit(self.inverse(z1, p))
+    def forward(self, z1: Array, z2: Array) -> Array:
+        return self.conditional(z1, z2)[1]
 
     def cdf(self, z1: Array, z2: Array) -> Array:
         return self.pair._cdf(self, z1, z2)
@@ -97,6 +88,6 @@ class Oriented(Module):
         turned, end, other = mirrored.exchanged(flip * z2 < flip * z1, flip * z1, flip * z2)
 
         def integrand(z: Array) -> Array:
-            return jnp.exp(-z * z / 2 - normal.LOG_SQRT_2PI) * turned.conditional_cdf(z, other)
+            return jnp.exp(-z * z / 2 - normal.LOG_SQRT_2PI) * normal.cdf(turned.forward(z, other))
 
         return integrate_below(integrand, end) + jnp.where(above, normal.cdf(-other) - normal.cdf(end), 0)

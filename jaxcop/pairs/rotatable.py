@@ -39,7 +39,7 @@ class Rotatable(PairCopula):
         return " For negative dependence, keep it in that range and pass rotation=90 or 270."
 
     def _rotated(self, rotation: int) -> Self:
-        return self._replace(rotation=rotation)
+        return self._unchecked(**(self.__dict__ | {"rotation": rotation}))
 
     def _cdf(self, oriented: Oriented, z1: Array, z2: Array) -> Array:
         # Put an unflipped argument first or, where both are flipped, the larger score.

@@ -1,0 +1,228 @@
+"""Copula densities that are bilinear in u between knots at evenly spaced normal scores.
+
+The h-functions, their inverses and the cdf are then exact integrals of the density.
+"""
+
+import functools
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import special
+
+from jaxcop.base.parameters import Interval
+from jaxcop.base.runtime import float_type
+from jaxcop.numerics import normal
+from jaxcop.numerics.elementary import log, magnitude
+from jaxcop.numerics.normal import Score
+from jaxcop.pairs.base import PairCopula
+from jaxcop.pairs.oriented import Oriented
+
+# Past this score the density is constant to the last bit, so probabilities are scaled, not computed.
+_FLAT = 9.0
+_matmul = functools.partial(jnp.matmul, precision="highest")
+
+
+class Knots(NamedTuple):
+    """The knots of one axis. Each carries a hat function: 1 there, 0 at the other knots."""
+
+    scores: np.ndarray
+    u: np.ndarray
+    widths: np.ndarray
+    below: np.ndarray  # [k, j] is the integral of hat k up to knot j.
+
+    @property
+    def masses(self) -> np.ndarray:
+        return self.below[:, -1]
+
+
+@functools.cache
+def knots(size: int, reach: float, dtype: np.dtype) -> Knots:
+    scores = np.linspace(-reach, reach, size)
+    u = np.r_[0, special.ndtr(scores[1:-1]), 1]
+    widths = np.where(scores[1:] < 0, np.diff(u), np.diff(u)[::-1])
+    halves = (np.eye(size, size - 1) + np.eye(size, size - 1, -1)) * widths / 2
+    below = np.c_[np.zeros(size), halves.cumsum(axis=1)]
+    return Knots(*(part.astype(dtype) for part in (scores, u, widths, below)))
+
+
+class _Place(NamedTuple):
+    """A cell, and the distances in u to its two knots."""
+
+    cell: Array
+    left: Array
+    right: Array
+
+
+def _take(table: Any, index: Array) -> Array:
+    return jnp.ravel(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+class GridCopula(PairCopula):
+    """`grid[i, j]` is the density at the knots (i, j), and `dof` the effective number of parameters."""
+
+    grid: Array
+    dof: Array = None  # pyright: ignore[reportAssignmentType]
+
+    # The score of the outermost knots, before they are moved to u = 0 and 1.
+    _reach: ClassVar[float]
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        grid = Interval(0, ends="[)").check(self.grid, f"{name}'s grid")
+        if grid.ndim != 2 or grid.shape[0] != grid.shape[1] or len(grid) < 3:
+            raise ValueError(f"{name}'s grid must be a square of side 3 or more, but has shape {grid.shape}.")
+        dof = (len(grid) - 1) ** 2 if self.dof is None else self.dof
+        self.__dict__.update(grid=grid, dof=Interval(0, ends="[)").check(dof, f"{name}'s dof"))
+        if self.dof.ndim:
+            raise ValueError(f"{name}'s dof must be one number, but has shape {self.dof.shape}.")
+
+    @property
+    def num_params(self) -> float:
+        return float(np.sum(np.asarray(self.dof)))
+
+    @property
+    def _knots(self) -> Knots:
+        return knots(self.grid.shape[-1], self._reach, float_type())
+
+    def _locate(self, z: Array) -> _Place:
+        """Measured from the nearer end of (0, 1), so that both tails keep their digits."""
+        size, u = len(self.grid), self._knots.u
+        depth = jnp.minimum(magnitude(z), _FLAT)
+        cell = jnp.clip((self._reach - depth) * ((size - 1) / (2 * self._reach)), 0, size - 2).astype(np.int32)
+        p = normal.tail(depth).value
+        outer, inner = p - _take(u, cell), _take(u, cell + 1) - p
+        lower = z < 0
+        return _Place(jnp.where(lower, cell, size - 2 - cell), *_ordered(lower, outer, inner))
+
+    def _section(self, a: Score) -> tuple[Any, Any]:
+        """Given `a`, the density at knot j, and the mass below (side 0) or above (side 1) that knot."""
+        size, below = len(self.grid), self._knots.below
+        grid = self.grid + float(np.finfo(self.grid.dtype).tiny) ** 0.4  # A zero would have no logarithm.
+        masses = _matmul(grid, np.c_[below, below[::-1, ::-1]])
+        row, left, right = self._locate(a.z)
+        share = left / (left + right)
+
+        def mix(table: Array, column: Array) -> Array:
+            index = row * table.shape[1] + column
+            return (1 - share) * _take(table, index) + share * _take(table, index + table.shape[1])
+
+        return functools.partial(mix, grid), lambda side, j: mix(masses, side * size + j)
+
+    def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
+        (density_at, mass), (cell, left, right) = self._section(a), self._locate(b.z)
+        start, end = density_at(cell), density_at(cell + 1)
+        density = (start * right + end * left) / (left + right)
+        below = mass(0, cell) + left * (start + density) / 2
+        above = mass(1, cell + 1) + right * (end + density) / 2
+        lower = below < above
+        log_tail = log(jnp.where(lower, below, above) / (below + above)) + _beyond(b.z)
+        return log(density), normal.signed(lower, log_tail)
+
+    def _inverse(self, a: Score, p: Score) -> Array:
+        size, (density_at, mass) = len(self.grid), self._section(a)
+        # Work inward from the end that p is nearer to.
+        side = (p.z >= 0).astype(np.int32)
+
+        def knot(count: Array) -> Array:
+            return jnp.where(side == 0, count, size - 1 - count)
+
+        target = normal.tail(jnp.minimum(magnitude(p.z), _FLAT)).value * mass(0, size - 1)
+        cell = jnp.zeros(target.shape, np.int32)
+        for bit in reversed(range((size - 2).bit_length())):
+            further = jnp.minimum(cell + 2**bit, size - 2)
+            cell = jnp.where(mass(side, knot(further)) <= target, further, cell)
+        rest, width = target - mass(side, knot(cell)), _take(self._knots.widths, cell)
+        start, end = density_at(knot(cell)), density_at(knot(cell + 1))
+        density = jnp.sqrt(jnp.maximum(start**2 + 2 * rest * (end - start) / width, jnp.minimum(start, end) ** 2))
+        into = 2 * rest / (start + density)
+        behind = _take(self._knots.u, cell) + into
+        ahead = _take(self._knots.u, size - 2 - cell) + jnp.maximum(width - into, 1e-7 * width)
+        near = behind < ahead
+        return normal.signed(near == (side == 0), log(jnp.where(near, behind, ahead)) + _beyond(p.z))
+
+    def _cdf(self, oriented: Oriented, z1: Array, z2: Array) -> Array:
+        def integrals(z: Array) -> Array:
+            cell, left, right = (part[..., None] for part in self._locate(z))
+            hat, moved = np.arange(len(self.grid), dtype=np.int32) - cell, left**2 / (left + right) / 2
+            within = jnp.where(hat == 0, left - moved, jnp.where(hat == 1, moved, 0))
+            whole = jnp.asarray(self._knots.below.T)[cell[..., 0]]
+            return (whole + within) * jnp.exp(_beyond(jnp.minimum(z, 0)))[..., None]
+
+        facing = oriented.facing()
+        assert isinstance(facing, GridCopula)
+        return jnp.sum(_matmul(integrals(z1), facing.grid) * integrals(z2), axis=-1)
+
+    def _transposed(self) -> Self:
+        return self._replace(grid=jnp.swapaxes(self.grid, -1, -2))
+
+    def _valid(self) -> Array:
+        return ((self.grid >= 0) & (self.grid < jnp.inf)).all(axis=(-2, -1))
+
+    def _tau(self) -> Array:
+        overlap = _moments(self._knots)[0]
+        return 4 * jnp.sum(_matmul(self.grid, overlap) * _matmul(overlap, self.grid), (-2, -1)) - 1
+
+    def _spearman(self) -> Array:
+        centred = _moments(self._knots)[1]
+        return 12 * _matmul(_matmul(self.grid, centred), centred)
+
+    def _describe(self) -> list[str]:
+        return [f"grid=<array of shape {np.shape(self.grid)}>", *self._shown("dof")]
+
+
+def _ordered(keep: Array, first: Array, second: Array) -> tuple[Array, Array]:
+    return jnp.where(keep, first, second), jnp.where(keep, second, first)
+
+
+def _beyond(z: Array) -> Array:
+    """The log of the factor by which the tail at z is smaller than the tail at `_FLAT`."""
+    return jnp.where(magnitude(z) > _FLAT, normal.tail(z).log - float(special.log_ndtr(-_FLAT)), 0)
+
+
+def _moments(axis: Knots) -> tuple[np.ndarray, np.ndarray]:
+    """[k, l] is the integral of hat k times the running integral of hat l; and each hat's of u - 1/2."""
+    size = len(axis.u)
+    left, right = np.eye(size, size - 1), np.eye(size, size - 1, -1)
+    overlap, centred = np.zeros((size, size)), np.zeros(size)
+    for t in (0.5 - 12**-0.5, 0.5 + 12**-0.5):  # Gauss's two points are exact for cubics.
+        weighted = (left * (1 - t) + right * t) * axis.widths / 2
+        running = axis.below[:, :-1] + (left * (t - t**2 / 2) + right * t**2 / 2) * axis.widths
+        overlap += weighted @ running.T
+        centred += weighted @ (axis.u[:-1] + t * axis.widths - 0.5)
+    return overlap.astype(axis.u.dtype), centred.astype(axis.u.dtype)
+
+
+def with_uniform_margins(values: Array, masses: np.ndarray) -> Array:
+    """Scale the rows and columns of a positive grid until its margins are uniform. It commutes with
+    transposition, and is smooth.
+
+    Sinkhorn's iteration does nearly all the work. To make the result exact, every row and column is then
+    shrunk to just under its share, and the missing mass is added as a product.
+    """
+
+    def margins(rows: Array, columns: Array) -> tuple[Array, Array]:
+        by_row = jnp.sum(values * (columns * masses)[..., None, :], axis=-1)
+        return rows * by_row, columns * jnp.sum(values * (rows * masses)[..., None], axis=-2)
+
+    def step(_: Any, scales: tuple[Array, Array]) -> tuple[Array, Array]:
+        by_row, by_column = margins(*scales)
+        # Powers above 1/2 hasten the slow modes; at 1, scaling both sides at once would oscillate.
+        return scales[0] * _three_quarters(1 / by_row), scales[1] * _three_quarters(1 / by_column)
+
+    scales = jax.lax.fori_loop(0, 16, step, (jnp.ones(values.shape[:-1], values.dtype),) * 2)
+    slack = float(np.finfo(values.dtype).eps) ** 0.5 * 0.03 + 1e-6
+    rows, columns = (
+        scale * 2 / (1 + margin + jnp.sqrt((margin - 1) ** 2 + slack**2))
+        for scale, margin in zip(scales, margins(*scales), strict=True)
+    )
+    short_rows, short_columns = (jnp.maximum(1 - margin, 1e-3 * slack) for margin in margins(rows, columns))
+    missing = jnp.sum((short_rows + short_columns) * masses, axis=-1)[..., None, None] / 2
+    added = short_rows[..., None] * short_columns[..., None, :] / missing
+    return values * (rows[..., None] * columns[..., None, :]) + added
+
+
+def _three_quarters(x: Array) -> Array:
+    return jnp.sqrt(x * jnp.sqrt(x))

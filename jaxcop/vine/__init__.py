@@ -1,0 +1,1 @@
+"""Vine structures and the engine that evaluates a vine."""

@@ -1,0 +1,127 @@
+"""Run a concrete vine from the host, with programs that other vines and other data reuse.
+
+Schedules, parameters and rows are padded to bucket sizes and passed as data. Each family's steps have a
+program of their own, so a call compiles only the families that no earlier call has met, and the chunks of
+rows run on all cores.
+"""
+
+import itertools
+import math
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxcop.base.runtime import bucket, float_type, jit_for_threads, on_cpu, padded, parallel_map
+from jaxcop.pairs import Kernel, PairCopula
+from jaxcop.pairs.registry import CLASSIC, PARAMETRIC
+from jaxcop.vine import machine
+from jaxcop.vine.layout import Layout
+from jaxcop.vine.machine import Noise, Rows, State, Steps
+from jaxcop.vine.schedule import Job, Operation, block_width, noise_tile, schedule
+from jaxcop.vine.structure import count_edges
+
+_load = jit_for_threads(machine.load, static_argnums=1)
+_run = jit_for_threads(machine.run, static_argnums=0, donate_argnums=4)
+_unload = jit_for_threads(machine.unload, static_argnums=2)
+
+
+def _whole(operations: Any, slots: int, gives_scores: bool, stacks: Any, steps: Steps, *rest: Any) -> Array:
+    span, results, source = rest
+    state = machine.run(operations, stacks, steps, span, machine.load(source, slots))
+    return machine.unload(state, results, gives_scores)
+
+
+_run_whole = jit_for_threads(_whole, static_argnums=(0, 1, 2))
+
+
+def chunk_rows(n: int, dim: int) -> int:
+    """A few sizes only, since each is compiled. On a CPU a block's arrays must stay in cache."""
+    if n <= 64:
+        return noise_tile(n)
+    if not on_cpu():
+        return min(4 ** math.ceil(math.log(max(n, 256), 4)), 65536 if dim <= 1024 else 16384)
+    return 2048 if n > 3072 else 256 if dim > 24 else 512
+
+
+class Program:
+    """A vine's schedule and parameters on the device, for one job and one chunk size."""
+
+    def __init__(self, layout: Layout, stacks: tuple[PairCopula, ...], job: Job, rows: int) -> None:
+        structure = layout.structure
+        self.dim, self.rows, self.columns = structure.dim, rows, bucket(structure.dim)
+        plan = schedule(layout, job, block_width(structure, rows))
+        # These sizes follow from the numbers of variables and trees alone, for all but unusual vines.
+        trees = self.columns - 1 if self.columns <= 128 else min(bucket(structure.num_trees), self.columns - 1)
+        edges = count_edges(self.columns, trees)
+        self.slots = max(bucket(plan.slots), bucket(3 * self.columns + plan.places.shape[-1]))
+        steps = (padded(part, [2 * edges + 1]) for part in (plan.operation, plan.places, plan.settings))
+        self.steps = jax.device_put(Steps(*steps))
+        self.results = jax.device_put(padded(plan.results.astype(np.int32), [self.columns * (job != "log_prob")]))
+        self.stacks = [_padded_stack(stack, edges) for stack in stacks]
+        self.operations, self.span = plan.operations, jax.device_put(np.int32([0, len(plan.operation)]))
+        starts = np.flatnonzero(np.diff(plan.operation, prepend=-1, append=-1)).astype(np.int32)
+        self.runs = [(plan.operations[plan.operation[span[0]]], np.array(span)) for span in itertools.pairwise(starts)]
+        if len(stacks) > 1:
+            self._compile(job, edges, kin=int(np.sum(layout.stack >= 0)) > 5)
+
+    def _compile(self, job: Job, edges: int, kin: bool) -> None:
+        """Compile the families side by side; with their `kin`, so that the next vine compiles nothing."""
+        present = {type(stack) for stack in self.stacks}
+        families = () if not kin else CLASSIC if present <= set(CLASSIC) else (*PARAMETRIC, Kernel)
+        stacks = self.stacks + [_padded_stack(family._example(), edges) for family in families if family not in present]
+        kinds = [(stack, inverts) for stack in stacks for inverts in {False, job == "inverse"}]
+        new = [kind for kind in kinds if self._signature(*kind) not in _compiled]
+
+        def compile_one(kind: tuple[PairCopula, bool]) -> None:
+            state = State(np.zeros((self.slots, self.rows), float_type()), np.zeros(self.rows, float_type()))
+            self._advance(*kind, np.zeros(2, np.int32), jax.device_put(state))
+            _compiled.add(self._signature(*kind))
+
+        parallel_map(compile_one, new[::-1])
+
+    def _signature(self, stack: PairCopula, inverts: bool) -> Any:
+        arrays = jax.tree.leaves((stack, self.steps))
+        return type(stack), inverts, self.slots, self.rows, *((x.shape, x.dtype, x.device) for x in arrays)
+
+    def _advance(self, stack: PairCopula, inverts: bool, span: np.ndarray, state: State) -> State:
+        return _run((Operation(0, inverts),), [stack], self.steps, span, state)
+
+    def _chunk(self, source: Rows | Noise, gives_scores: bool) -> Array:
+        if len(self.stacks) <= 1:
+            statics = self.operations, self.slots, gives_scores
+            return _run_whole(*statics, self.stacks, self.steps, self.span, self.results, source)
+        state = _load(source, self.slots)
+        for operation, span in self.runs:
+            state = self._advance(self.stacks[operation.stack], operation.inverts, span, state)
+        return _unload(state, self.results, gives_scores)
+
+    def __call__(self, source: Rows | Array, n: int, gives_scores: bool) -> np.ndarray:
+        """The result on n rows, which `source` holds or is the key to draw."""
+        output = np.empty((n, self.dim) if len(self.results) else n, float_type())
+        tile = noise_tile(n)
+
+        def fill(start: int) -> None:
+            if isinstance(source, Rows):
+                values = padded(source.values[start : start + self.rows], (self.rows, self.columns), 0.5)
+                feed = Rows(values, source.are_scores)
+            else:
+                tiles = np.arange(start // tile, (start + self.rows) // tile, dtype=np.uint32)
+                feed = Noise(source, tiles, (self.columns, tile))
+            target = output[start : start + self.rows]
+            target[...] = np.asarray(self._chunk(feed, gives_scores))[tuple(map(slice, target.shape))]
+
+        parallel_map(fill, range(0, n, self.rows))
+        return output
+
+
+_compiled: set[Any] = set()
+
+
+def _padded_stack(stack: PairCopula, edges: int) -> PairCopula:
+    """Room for every edge, unless the family has large leaves."""
+    leaves = jax.tree.leaves(stack)
+    if any(leaf.ndim > 1 for leaf in leaves):
+        edges = min(edges, 4 ** math.ceil(math.log(max(len(leaves[0]), 64), 4)))
+    return jax.tree.map(lambda leaf: jax.device_put(padded(np.asarray(leaf, float_type()), [edges])), stack)

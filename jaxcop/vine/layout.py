@@ -1,0 +1,72 @@
+"""The static part of a vine: its structure, and where each edge's parameters are stored."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcop.base.runtime import float_type, is_traced
+from jaxcop.pairs import Independence, PairCopula
+from jaxcop.vine.structure import Structure, digest
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Layout:
+    """Arrays over the edges, with all trees laid end to end."""
+
+    structure: Structure
+    stack: np.ndarray  # Which stack holds the edge; -1 for independence.
+    rotation: np.ndarray
+    rows: np.ndarray | None = None  # How many rows each edge was fitted to, if any value was missing.
+
+    @functools.cached_property
+    def index(self) -> np.ndarray:
+        """The edge's place in its stack."""
+        index = np.zeros(len(self.stack), int)
+        for stack in np.unique(self.stack):
+            index[self.stack == stack] = np.arange(np.sum(self.stack == stack))
+        return index
+
+    @functools.cached_property
+    def memo(self) -> dict[Any, Any]:
+        """Schedules, which all vines of this layout share."""
+        return {}
+
+    @functools.cached_property
+    def _key(self) -> tuple[Structure, bytes]:
+        return self.structure, digest(self.stack, self.rotation, *([] if self.rows is None else [self.rows]))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+
+def stack_pairs(
+    structure: Structure, pairs: Sequence[PairCopula], rows: np.ndarray | None = None
+) -> tuple[Layout, tuple[PairCopula, ...]]:
+    """Stack the pairs of each family and shape: thousands of scalar leaves would make every call slow."""
+    groups: dict[Any, list[int]] = {}
+    for edge, pair in enumerate(pairs):
+        if not isinstance(pair, Independence):
+            shapes = tuple(np.shape(getattr(pair, name)) for name in pair._children)
+            groups.setdefault((type(pair).__name__, shapes, id(type(pair))), []).append(edge)
+    stack, stacks = np.full(len(pairs), -1), []
+    for number, key in enumerate(sorted(groups)):
+        stack[groups[key]] = number
+        first = pairs[groups[key][0]]
+        leaves = {name: _stacked([getattr(pairs[e], name) for e in groups[key]]) for name in first._children}
+        stacks.append(first._rotated(0)._replace(**leaves))
+    return Layout(structure, stack, np.array([pair._rotation for pair in pairs], int), rows), tuple(stacks)
+
+
+def _stacked(leaves: list[Any]) -> jax.Array:
+    return jnp.stack(leaves) if is_traced(leaves) else jax.device_put(np.array(leaves, float_type()))

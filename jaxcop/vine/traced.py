@@ -1,0 +1,75 @@
+"""Run a vine inside a JAX transformation: one program that maps over chunks and scans over steps."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcop.base.runtime import bucket, float_type, on_cpu
+from jaxcop.pairs import PairCopula
+from jaxcop.vine import machine
+from jaxcop.vine.layout import Layout
+from jaxcop.vine.machine import Noise, Rows, Steps
+from jaxcop.vine.schedule import Job, block_width, noise_tile, schedule
+
+# A gradient keeps two scores for each task and each row of one chunk. This bounds edges times rows.
+_CPU_WORK, _ACCELERATOR_WORK = 2**22, 2**27
+
+
+def _chunks(layout: Layout, n: int, multiple: int) -> tuple[int, int]:
+    """How many chunks, and how many rows in each."""
+    work, most = (_CPU_WORK, 2048) if on_cpu() else (_ACCELERATOR_WORK, 65536)
+    most = min(most, max(work // max(len(layout.stack), 1), 64))
+    rows = multiple * math.ceil(n / math.ceil(n / most) / multiple)
+    return math.ceil(n / rows), rows
+
+
+def _split(array: Any, count: int, rows: int) -> Array:
+    """Cut the first axis into chunks, filling the last chunk with copies of the first row."""
+    filler = jnp.broadcast_to(jax.lax.stop_gradient(array[:1]), (count * rows - len(array), *array.shape[1:]))
+    return jnp.concatenate([array, filler]).reshape(count, rows, *array.shape[1:])
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def run(
+    layout: Layout, job: Job, shape: tuple[int, ...], gives_scores: bool, stacks: Any, source: Rows | Array
+) -> Array:
+    """The job's result on rows of the given `shape`. `source` holds them, or is a key from which to draw."""
+    n, dim = math.prod(shape), layout.structure.dim
+    count, rows = _chunks(layout, n, 1 if isinstance(source, Rows) else noise_tile(n))
+    plan = schedule(layout, job, block_width(layout.structure, rows))
+    steps = Steps(*map(jnp.asarray, (plan.operation, plan.places, plan.settings.astype(float_type()))))
+    stacks = jax.tree.map(lambda leaf: leaf.astype(float_type()), stacks)
+
+    def by_row(leaf: Array) -> Array:
+        flat = jax.vmap(lambda values: jnp.broadcast_to(values, shape).ravel(), out_axes=1)(leaf)
+        return _split(flat, count, rows).swapaxes(1, 2)
+
+    def one_chunk(chunk: tuple[Array, list[dict[str, Array]]]) -> Array:
+        data, varying = chunk
+        local = [stack._replace(**leaves) for stack, leaves in zip(stacks, varying, strict=True)]
+        feed = Rows(data, source.are_scores) if isinstance(source, Rows) else Noise(source, data, tile)
+        state = machine.load(feed, max(plan.slots, tile[0]))
+        state = machine.run(plan.operations, local, steps, (0, len(plan.operation)), state)
+        return machine.unload(state, jnp.asarray(plan.results), gives_scores)
+
+    tile = (dim, 0) if isinstance(source, Rows) else (bucket(dim), noise_tile(n))
+    if isinstance(source, Rows):
+        data = _split(jnp.broadcast_to(source.values, (*shape, dim)).reshape(n, dim), count, rows)
+    else:
+        data = jnp.arange(count * rows // tile[1], dtype=np.uint32).reshape(count, -1)
+    chunks = data, [{name: by_row(leaf) for name, leaf in varying(stack).items()} for stack in stacks]
+    if count == 1:
+        result = one_chunk(jax.tree.map(lambda leaf: leaf[0], chunks))[None]
+    else:
+        result = jax.lax.map(jax.checkpoint(one_chunk, prevent_cse=False), chunks)
+    return result.reshape(count * rows, *result.shape[2:])[:n].reshape(*shape, *result.shape[2:])
+
+
+def varying(stack: PairCopula) -> dict[str, Array]:
+    """The parameters of a stack that vary by row."""
+    return {name: leaf for name in stack._parameters() if (leaf := getattr(stack, name)).ndim > 1}
