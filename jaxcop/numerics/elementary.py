@@ -24,9 +24,9 @@ def once(x: Array) -> Array:
     """`x`, computed once however many readers it has.
 
     On a CPU, XLA repeats a chain of cheap operations in every kernel that reads it, which tripled the
-    work of a density. It never repeats a division, and the barrier hides that this one is by 1.
+    work of a density. It never repeats a division, and cannot see that this one is by 1.
     """
-    return x / lax.optimization_barrier(jnp.ones_like(x)) if on_cpu() else x
+    return x / jnp.where(jnp.isnan(x), x, 1) if on_cpu() else x
 
 
 once.defjvp(lambda primals, tangents: (once(*primals), *tangents))

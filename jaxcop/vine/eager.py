@@ -104,13 +104,13 @@ class Program:
 
         def fill(start: int) -> None:
             if isinstance(source, Rows):
-                values = padded(source.values[start : start + self.rows], (self.rows, self.columns), 0.5)
+                values = padded(source.values[start : start + self.rows].T, (self.columns, self.rows), 0.5)
                 feed = Rows(values, source.are_scores)
             else:
                 tiles = np.arange(start // tile, (start + self.rows) // tile, dtype=np.uint32)
                 feed = Noise(source, tiles, (self.columns, tile))
             target = output[start : start + self.rows]
-            target[...] = np.asarray(self._chunk(feed, gives_scores))[tuple(map(slice, target.shape))]
+            target[...] = np.asarray(self._chunk(feed, gives_scores)).T[tuple(map(slice, target.shape))]
 
         parallel_map(fill, range(0, n, self.rows))
         return output

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxcop.base.module import Module, static
 from jaxcop.numerics import normal
+from jaxcop.numerics.elementary import once
 from jaxcop.numerics.sampling import random_scores
 from jaxcop.pairs import PairCopula
 from jaxcop.pairs.oriented import Oriented
@@ -30,13 +31,13 @@ class Steps(NamedTuple):
 
 
 class Rows(Module):
-    """A chunk of users' rows, `(rows, variables)`."""
+    """A chunk of users' rows, transposed to `(variables, rows)`."""
 
     values: Any
     are_scores: bool = static()
 
     def scores(self) -> Array:
-        return normal.as_scores(self.values.T, self.are_scores)
+        return normal.as_scores(self.values, self.are_scores)
 
 
 class Noise(Module):
@@ -47,23 +48,30 @@ class Noise(Module):
     shape: tuple[int, int] = static()  # Variables, and rows in a tile.
 
     def scores(self) -> Array:
-        draw = jax.vmap(lambda tile: random_scores(jax.random.fold_in(self.key, tile), self.shape), out_axes=1)
-        return draw(self.tiles).reshape(self.shape[0], -1)
+        variables, rows = self.shape
+
+        def draw(variable: Array, tile: Array) -> Array:
+            return random_scores(jax.random.fold_in(jax.random.fold_in(self.key, variable), tile), (rows,))
+
+        grid = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))
+        return grid(jnp.arange(variables, dtype=self.tiles.dtype), self.tiles)
 
 
 def load(source: Rows | Noise, slots: int) -> State:
-    scores = source.scores()
-    missing = jnp.isnan(scores) & isinstance(source, Rows)
-    buffer = jnp.pad(jnp.where(missing, 0, scores), ((0, slots - len(scores)), (0, 0)))
-    return State(buffer, jnp.where(missing.any(axis=0), jnp.nan, 0).astype(scores.dtype))
+    scores = once(source.scores())
+    missing = jnp.isnan(scores)
+    variables, rows = len(scores), scores[0].size
+    filled = jnp.where(missing, 0, scores).reshape(variables, rows)
+    buffer = write(jnp.zeros((slots, rows), scores.dtype), jnp.arange(variables), filled)
+    return State(buffer, jnp.where(missing.any(axis=0).ravel(), jnp.nan, 0).astype(scores.dtype))
 
 
 def unload(state: State, results: Array, gives_scores: bool) -> Array:
-    """The log-density if there are no `results`, and otherwise these slots as rows."""
+    """The log-density if there are no `results`, and otherwise these slots."""
     if not len(results):
         return state.total
-    scores = read(state.buffer, results) + state.total
-    return (scores if gives_scores else normal.to_unit(scores)).T
+    scores = once(read(state.buffer, results) + state.total)
+    return scores if gives_scores else normal.to_unit(scores)
 
 
 def read(table: Array, index: Array) -> Array:
@@ -97,11 +105,19 @@ def run(
     def compute(operation: Array, *inputs: Any) -> tuple[Array, Array]:
         return lax.switch(operation, [functools.partial(branch, each) for each in operations], *inputs)
 
-    def step(number: Array, state: State) -> State:
+    # A step's result is written by the next step. That orders every read after a write, without which XLA
+    # copies the whole buffer each time, and keeps the arithmetic out of the scatter, which is scalar code.
+    def step(number: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
+        (buffer, total), pending = carry
+        buffer = write(buffer, *pending)
         operation, (first, second, output, index), settings = (read(part, number) for part in steps)
         pairs = jax.tree.map(lambda leaf: read(leaf, jnp.minimum(index, len(leaf) - 1)), list(stacks))
-        inputs = read(state.buffer, first), read(state.buffer, second)
-        log_prob, result = compute(operation, pairs, settings, *inputs)
-        return State(write(state.buffer, output, result), state.total + log_prob.sum(axis=0))
+        log_prob, result = compute(operation, pairs, settings, once(read(buffer, first)), once(read(buffer, second)))
+        return State(buffer, total + sum(jnp.unstack(log_prob))), (output, result)
 
-    return lax.fori_loop(span[0], span[1], step, state) if operations else state
+    if not operations:
+        return state
+    width, (slots, rows) = steps.places.shape[-1], state.buffer.shape
+    nothing = jnp.arange(slots - width, slots, dtype=steps.places.dtype), jnp.zeros((width, rows), state.total.dtype)
+    (buffer, total), pending = lax.fori_loop(span[0], span[1], step, (state, nothing))
+    return State(write(buffer, *pending), total)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.runtime import bucket, float_type, on_cpu
+from jaxcop.base.runtime import float_type, on_cpu
 from jaxcop.pairs import PairCopula
 from jaxcop.vine import machine
 from jaxcop.vine.layout import Layout
@@ -40,7 +40,8 @@ def run(
 ) -> Array:
     """The job's result on rows of the given `shape`. `source` holds them, or is a key from which to draw."""
     n, dim = math.prod(shape), layout.structure.dim
-    count, rows = _chunks(layout, n, 1 if isinstance(source, Rows) else noise_tile(n))
+    tile = 1 if isinstance(source, Rows) else noise_tile(n)
+    count, rows = _chunks(layout, n, tile)
     plan = schedule(layout, job, block_width(layout.structure, rows))
     steps = Steps(*map(jnp.asarray, (plan.operation, plan.places, plan.settings.astype(float_type()))))
     stacks = jax.tree.map(lambda leaf: leaf.astype(float_type()), stacks)
@@ -52,16 +53,15 @@ def run(
     def one_chunk(chunk: tuple[Array, list[dict[str, Array]]]) -> Array:
         data, varying = chunk
         local = [stack._replace(**leaves) for stack, leaves in zip(stacks, varying, strict=True)]
-        feed = Rows(data, source.are_scores) if isinstance(source, Rows) else Noise(source, data, tile)
-        state = machine.load(feed, max(plan.slots, tile[0]))
+        feed = Rows(data, source.are_scores) if isinstance(source, Rows) else Noise(source, data, (dim, tile))
+        state = machine.load(feed, plan.slots)
         state = machine.run(plan.operations, local, steps, (0, len(plan.operation)), state)
-        return machine.unload(state, jnp.asarray(plan.results), gives_scores)
+        return machine.unload(state, jnp.asarray(plan.results), gives_scores).T
 
-    tile = (dim, 0) if isinstance(source, Rows) else (bucket(dim), noise_tile(n))
     if isinstance(source, Rows):
-        data = _split(jnp.broadcast_to(source.values, (*shape, dim)).reshape(n, dim), count, rows)
+        data = _split(jnp.broadcast_to(source.values, (*shape, dim)).reshape(n, dim), count, rows).mT
     else:
-        data = jnp.arange(count * rows // tile[1], dtype=np.uint32).reshape(count, -1)
+        data = jnp.arange(count * rows // tile, dtype=np.uint32).reshape(count, -1)
     chunks = data, [{name: by_row(leaf) for name, leaf in varying(stack).items()} for stack in stacks]
     if count == 1:
         result = one_chunk(jax.tree.map(lambda leaf: leaf[0], chunks))[None]
