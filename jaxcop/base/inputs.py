@@ -62,6 +62,21 @@ def refuse_infinities(data: Any, array: np.ndarray, name: str) -> None:
         )
 
 
+def as_columns(data: Any, name: str) -> tuple[Any, tuple[int, ...]]:
+    """The columns of a table or a vector, each in its own dtype, and the table's shape."""
+    array = as_numbers(data, name)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{name} must have shape (n, d) or (n,), but has shape {array.shape}.")
+    table = array[:, None] if array.ndim == 1 else array
+    if is_traced(table):
+        return table.T, array.shape
+    refuse_infinities(data, table, name)
+    # One float column makes a frame's array float, in which large integers such as timestamps would tie.
+    if hasattr(data, "columns") and len(set(data.columns)) == table.shape[1]:
+        return [as_numbers(data[column], name) for column in data.columns], array.shape
+    return table.T, array.shape
+
+
 def as_rows(data: Any, width: int | None, name: str) -> Any:
     """Numbers of shape (..., width)."""
     array = as_numbers(data, name)

@@ -15,6 +15,7 @@ from scipy import special
 from jaxcop.base.parameters import Interval
 from jaxcop.base.runtime import float_type
 from jaxcop.numerics import normal
+from jaxcop.numerics.binning import read
 from jaxcop.numerics.elementary import log, magnitude
 from jaxcop.numerics.normal import Score
 from jaxcop.pairs.base import PairCopula
@@ -57,7 +58,7 @@ class _Place(NamedTuple):
 
 
 def _take(table: Any, index: Array) -> Array:
-    return jnp.ravel(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return read(jnp.ravel(table), index)
 
 
 class GridCopula(PairCopula):

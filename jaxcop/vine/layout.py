@@ -50,6 +50,12 @@ class Layout:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
 
+def stack_key(pair: PairCopula, leading_axes: int = 0) -> tuple[Any, ...]:
+    """Pairs with equal keys share a stack, and a vine's stacks are sorted by key."""
+    shapes = tuple(np.shape(getattr(pair, name))[leading_axes:] for name in pair._children)
+    return type(pair).__name__, shapes, id(type(pair))
+
+
 def stack_pairs(
     structure: Structure, pairs: Sequence[PairCopula], rows: np.ndarray | None = None
 ) -> tuple[Layout, tuple[PairCopula, ...]]:
@@ -57,8 +63,7 @@ def stack_pairs(
     groups: dict[Any, list[int]] = {}
     for edge, pair in enumerate(pairs):
         if not isinstance(pair, Independence):
-            shapes = tuple(np.shape(getattr(pair, name)) for name in pair._children)
-            groups.setdefault((type(pair).__name__, shapes, id(type(pair))), []).append(edge)
+            groups.setdefault(stack_key(pair), []).append(edge)
     stack, stacks = np.full(len(pairs), -1), []
     for number, key in enumerate(sorted(groups)):
         stack[groups[key]] = number

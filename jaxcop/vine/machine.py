@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxcop.base.module import Module, static
 from jaxcop.numerics import normal
+from jaxcop.numerics.binning import read
 from jaxcop.numerics.elementary import once
 from jaxcop.numerics.sampling import random_scores
 from jaxcop.pairs import PairCopula
@@ -72,10 +73,6 @@ def unload(state: State, results: Array, gives_scores: bool) -> Array:
         return state.total
     scores = once(read(state.buffer, results) + state.total)
     return scores if gives_scores else normal.to_unit(scores)
-
-
-def read(table: Array, index: Array) -> Array:
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def write(table: Array, index: Array, values: Array) -> Array:

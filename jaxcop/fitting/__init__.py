@@ -1,0 +1,1 @@
+"""Fitting: bin, screen, polish and choose pair copulas; grow trees; refine jointly."""

@@ -1,0 +1,104 @@
+"""Run one function over many edges, in batches of a fixed shape, so that any number compiles once."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcop.base.runtime import bucket, cores, jit_for_threads, on_cpu, padded, parallel_map
+from jaxcop.numerics.binning import read
+
+# Rows are padded to a multiple of this, and elementwise work is cut into tiles of it.
+TILE = 512
+
+
+def padded_rows(n: int) -> int:
+    return TILE * bucket(-(-n // TILE))
+
+
+class Work(NamedTuple):
+    """For each job j: `function(*options, table[index[j]], arguments[j], shared)`.
+
+    `table` and `shared` are on the device; `index` and the leaves of `arguments` are on the host.
+    """
+
+    function: Callable[..., Any]
+    options: tuple[Hashable, ...]
+    table: Array
+    index: np.ndarray
+    arguments: Any = ()
+    shared: Any = ()
+
+
+@jax.jit
+def take(table: Array, index: Array) -> Array:
+    return read(table, index)
+
+
+@functools.partial(jit_for_threads, static_argnums=(0, 1, 2))
+def _run_batch(function: Any, options: Any, in_turn: bool, count: Array, jobs: Any, shared: Any) -> Any:
+    one = jax.jit(lambda job: function(*options, *job, shared))
+    if not in_turn:
+        return jax.vmap(one)(jobs)
+
+    # On a CPU one job fills the cache, and taking them in turn spends nothing on padding or on waiting
+    # for the slowest to converge.
+    def step(j: Array, results: Any) -> Any:
+        result = one(jax.tree.map(lambda leaf: leaf[j], jobs))
+        return jax.tree.map(lambda all_, new: lax.dynamic_update_index_in_dim(all_, new, j, 0), results, result)
+
+    shapes = jax.eval_shape(one, jax.tree.map(lambda leaf: leaf[0], jobs))
+    return lax.fori_loop(0, count, step, jax.tree.map(lambda x: jnp.zeros((len(jobs[0]), *x.shape), x.dtype), shapes))
+
+
+def batch_size(rows: int) -> int:
+    elements, most = (2**16, 32) if on_cpu() else (2**24, 2**24 // 4096)
+    return int(np.clip(2 ** int(np.log2(max(elements // rows, 1))), 1, most))
+
+
+def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[tuple[slice, Any]]]:
+    """For each work, its batches: which jobs, and their padded results on the device.
+
+    With `compile_all`, a work with no jobs is compiled too, for the trees and data sets to come.
+    """
+    pieces = []
+    for number, work in enumerate(works):
+        jobs, size = len(work.index), batch_size(work.table.shape[-1])
+        # Smaller batches where full ones would leave cores idle.
+        stride = int(np.clip(-(-jobs // cores()), 1, size)) if on_cpu() and len(works) < cores() else size
+        starts = range(0, max(jobs, compile_all), stride)
+        pieces += [(turn, number, slice(start, min(start + stride, jobs)), size) for turn, start in enumerate(starts)]
+    # Alternate between the works, so that they compile side by side, the costliest (the last) first.
+    pieces.sort(key=lambda piece: (piece[0], -piece[1]))
+
+    def run(piece: tuple[int, int, slice, int]) -> Any:
+        _, number, jobs, size = piece
+        work = works[number]
+        index, arguments = jax.tree.map(lambda leaf: padded(leaf[jobs], [size]), (work.index, work.arguments))
+        batch = take(work.table, index.astype(np.int32)), arguments
+        return _run_batch(work.function, work.options, on_cpu(), np.int32(jobs.stop - jobs.start), batch, work.shared)
+
+    results: list[list[tuple[slice, Any]]] = [[] for _ in works]
+    for (_, number, jobs, _), result in zip(pieces, parallel_map(run, pieces), strict=True):
+        results[number].append((jobs, result))
+    return results
+
+
+def gathered(batches: list[tuple[slice, Any]]) -> Any:
+    """The results of a work's batches, joined on the host."""
+    counts = [jobs.stop - jobs.start for jobs, _ in batches]
+
+    def join(*parts: Array) -> np.ndarray:
+        return np.concatenate([np.asarray(part)[:count] for part, count in zip(parts, counts, strict=True)])
+
+    return jax.tree.map(join, *(result for _, result in batches))
+
+
+def observed(scores: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """An edge's two scores and its weights, with missing rows replaced before they meet any arithmetic."""
+    present = ~jnp.isnan(scores[0] + scores[1])
+    return jnp.where(present, scores[0], 0), jnp.where(present, scores[1], 0), jnp.where(present, weights, 0)

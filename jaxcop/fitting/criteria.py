@@ -1,0 +1,144 @@
+"""How strongly candidate edges are dependent, for choosing a tree.
+
+A criterion maps the scores, the candidate pairs of their rows and the weights to one number for each pair.
+Missing values count as no dependence, so pairs with more rows in common are preferred.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcop.base.runtime import jit_for_threads, on_cpu, padded, parallel_map
+from jaxcop.fitting.batches import Work, gathered, run_batches, take
+from jaxcop.numerics import normal
+from jaxcop.numerics.kendall import concordance
+
+
+def _normal_scores(z: Array) -> list[Array]:
+    return [z]
+
+
+def _uniforms(z: Array) -> list[Array]:
+    return [normal.cdf(z)]
+
+
+def _polynomials(z: Array) -> list[Array]:
+    """The score itself, and Legendre's polynomials in u of degree 2 and 3, which outliers cannot sway."""
+    x = 2 * normal.cdf(z) - 1
+    return [z, x**2, x**3 - _CUBIC_SLOPE * z]
+
+
+# E[Z (2 Φ(Z) - 1)³], which makes the cubic uncorrelated with Z.
+_CUBIC_SLOPE = 0.3660
+
+
+@functools.partial(jit_for_threads, static_argnums=0)
+def _standardised(features: Callable[[Array], list[Array]], scores: Array, weights: Array) -> Array:
+    """Features of shape (variables, features, rows) whose inner products are weighted correlations."""
+    present = ~jnp.isnan(scores)
+    weights = jnp.where(present, weights, 0)[:, None]
+    values = jnp.stack(features(jnp.where(present, scores, 0)), axis=1)
+    mean = jnp.sum(weights * values, -1, keepdims=True) / (weights.sum(-1, keepdims=True) + 1e-30)
+    centred = (values - mean) * jnp.sqrt(weights)
+    return centred * jax.lax.rsqrt(jnp.sum(centred**2, -1, keepdims=True) + 1e-9)
+
+
+@jit_for_threads
+def _products(first: Array, second: Array) -> Array:
+    return jnp.einsum("ajn,bkn->ajbk", first, second, precision="highest")
+
+
+def _correlations(features: Any, summary: Any, scores: Array, pairs: np.ndarray, weights: Array) -> np.ndarray:
+    """A `summary` of each pair's feature correlations, from products of blocks of variables."""
+    size = 16 if on_cpu() else 256
+    # Variables that may be joined come in runs, so nearly all pairs lie in a few blocks.
+    first = np.full(len(scores), pairs.size)
+    np.minimum.at(first, pairs.ravel(), np.arange(pairs.size))
+    used = np.argsort(first, kind="stable")[: np.sum(first < pairs.size)].astype(np.int32)
+    place = np.zeros(len(scores), int)
+    place[used] = np.arange(len(used))
+    blocks = parallel_map(
+        lambda start: _standardised(features, take(scores, padded(used[start : start + size], [size])), weights),
+        range(0, len(used), size),
+    )
+    block, within = np.divmod(place[pairs], size)
+    keys = block[:, 0] * len(blocks) + block[:, 1]
+    order = np.argsort(keys, kind="stable")
+    result = np.empty(len(pairs))
+
+    def fill(members: np.ndarray) -> None:
+        products = np.asarray(_products(*(blocks[number] for number in block[members[0]])))
+        result[members] = summary(products[within[members, 0], :, within[members, 1]])
+
+    parallel_map(fill, np.split(order, np.flatnonzero(np.diff(keys[order])) + 1))
+    return result
+
+
+def _size(correlations: np.ndarray) -> np.ndarray:
+    return np.abs(correlations[:, 0, 0])
+
+
+def information(scores: Array, pairs: np.ndarray, weights: Array) -> np.ndarray:
+    """An estimate of mutual information that also sees dependence that is not monotone.
+
+    It is the Gaussian copula's, plus half the squares of the other features' correlations, as far as they
+    exceed noise. It is returned as the correlation that has this much information.
+    """
+    noise = _NOISE / np.sum(np.asarray(weights))
+
+    def summary(correlations: np.ndarray) -> np.ndarray:
+        linear = correlations[:, 0, 0] ** 2
+        other = np.maximum(np.sum(correlations**2, axis=(1, 2)) - linear - noise, 0)
+        return np.sqrt(1 - (1 - linear) * np.exp(-other))
+
+    return _correlations(_polynomials, summary, scores, pairs, weights)
+
+
+# The 95% point of chi-squared with 8 degrees of freedom.
+_NOISE = 15.5
+
+
+def _concordance(table: Array, _: Any, weights: Array) -> Array:
+    """`table` holds two variables' ranks, negated where the value is missing, and their argsorts."""
+    ranks = table[:, 0]
+    present = (ranks >= 0).all(axis=0)
+    return concordance(jnp.where(ranks < 0, ~ranks, ranks), table[:, 1], jnp.where(present, weights, 0))
+
+
+def tau(scores: Array, pairs: np.ndarray, weights: Array) -> np.ndarray:
+    """The size of Kendall's tau-b. Ties count half: they are broken both ways, and the results averaged."""
+    values, mass = np.asarray(scores), np.asarray(weights, float)
+    table = np.zeros((len(values), 2, 2, values.shape[1]), np.int32)
+    untied, has_ties = np.zeros(len(values)), np.zeros(len(values), bool)
+
+    def rank(variable: int) -> None:
+        z = values[variable]
+        present = ~np.isnan(z) & (mass > 0)
+        both = np.argsort(z, kind="stable"), len(z) - 1 - np.argsort(z[::-1], kind="stable")
+        for way, order in enumerate(both):
+            table[variable, way, 0, order] = np.where(present[order], np.arange(len(z)), ~np.arange(len(z)))
+            table[variable, way, 1] = order
+        order = both[0][present[both[0]]]
+        ties = np.bincount(np.cumsum(np.diff(z[order], prepend=z[order[:1]]) > 0), mass[order])
+        untied[variable], has_ties[variable] = (ties.sum() ** 2 - np.sum(ties**2)) / 2, len(ties) < len(order)
+
+    parallel_map(rank, np.unique(pairs).tolist())
+    ways = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+    pair, way = np.nonzero((ways <= has_ties[pairs][:, None]).all(axis=-1))
+    on_device = jax.device_put(table.reshape(-1, *table.shape[2:]))
+    sums = gathered(*run_batches([Work(_concordance, (), on_device, 2 * pairs[pair] + ways[way], (), weights)]))
+    return np.abs(np.bincount(pair, sums) / np.bincount(pair)) / np.sqrt(untied[pairs].prod(axis=1) + 1e-30)
+
+
+Criterion = Callable[[Array, np.ndarray, Array], np.ndarray]
+CRITERIA: dict[str, Criterion] = {
+    "information": information,
+    "tau": tau,
+    "spearman": functools.partial(_correlations, _uniforms, _size),
+    "correlation": functools.partial(_correlations, _normal_scores, _size),
+}

@@ -1,0 +1,143 @@
+"""Fit all the edges of one tree: screen, polish, smooth, choose."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcop.base.runtime import float_type
+from jaxcop.fitting.batches import Work, gathered, observed, run_batches
+from jaxcop.fitting.conditioning import Group
+from jaxcop.fitting.polish import polish
+from jaxcop.fitting.screen import Screened, candidates, screen
+from jaxcop.pairs import Independence, Kernel, PairCopula, smoothing
+from jaxcop.pairs.oriented import Oriented, orientation
+
+# Two points are always perfectly dependent.
+FEWEST_ROWS = 3
+# Past this correlation the screen's grid is too coarse to rank families, so all are polished.
+_STRONG = 0.93
+_MOST_POLISHED = 4
+
+
+class Settings(NamedTuple):
+    families: tuple[type[PairCopula], ...]
+    optimizer: Any
+    penalty: float  # What a parameter costs in log-likelihood.
+
+
+class FittedEdges(NamedTuple):
+    groups: list[Group]  # One for each family, perhaps empty. Edges in none are independence.
+    gain: np.ndarray  # Each edge's estimated log-likelihood on new data of the same size.
+    rows: np.ndarray
+
+
+class _Entry(NamedTuple):
+    """Fitted candidates of one family; an edge may appear with several rotations."""
+
+    group: Group
+    gain: np.ndarray
+
+
+def _describe(scores: Array, _: Any, weights: Array) -> tuple[Array, Array, Array]:
+    z1, z2, weights = observed(scores, weights)
+
+    def varies(z: Array) -> Array:
+        return jnp.where(weights > 0, z, -jnp.inf).max() > jnp.where(weights > 0, z, jnp.inf).min()
+
+    return jnp.sum(weights > 0), smoothing.correlation(z1, z2, weights), varies(z1) & varies(z2)
+
+
+def _shortlist(screened: list[Screened], costs: np.ndarray, strong: np.ndarray, floor: float) -> list[np.ndarray]:
+    """For each family, the edges and rotations that might still win once polished."""
+    gains = [found.log_likelihood - cost for found, cost in zip(screened, costs, strict=True)]
+    by_family = np.stack([gain.max(axis=1) for gain in gains], axis=1)
+    best = by_family.max(axis=1)
+    # Polishing gains more where the dependence is stronger, since the screened values lie further apart.
+    cut = np.maximum(best, floor) - 1 - 0.03 * np.abs(best)
+    cut = np.maximum(cut, np.sort(by_family, axis=1)[:, -_MOST_POLISHED:][:, 0])
+    chosen = []
+    for gain in gains:
+        # The best rotation and its opposite share the sign of the dependence.
+        likely = np.arange(gain.shape[1]) % 2 == gain.argmax(axis=1)[:, None] % 2
+        chosen.append((gain >= cut[:, None]) | (strong[:, None] & likely))
+    return chosen
+
+
+def _parametric(
+    scores: Array, inputs: np.ndarray, weights: Array, settings: Settings, facts: Any, compile_all: bool
+) -> list[_Entry]:
+    usable, strength = facts
+    families = [family for family in settings.families if family._parameters()]
+    if not families:
+        return []
+    screened = screen(scores, inputs, weights, families)
+    costs = settings.penalty * np.array([len(family._parameters()) for family in families])
+    shortlist = _shortlist(screened, costs, strength > _STRONG, 0 if Independence in settings.families else -np.inf)
+    starts, works = [], []
+    for found, chosen, (members, _) in zip(screened, shortlist, candidates(families), strict=True):
+        edges, turns = np.nonzero(chosen & usable[:, None])
+        starts.append(Group(edges, 90 * turns, select(members, found.member[edges, turns])))
+        oriented = Oriented(starts[-1].stack, *orientation(90 * turns, np.zeros(len(edges), bool)))
+        works.append(Work(polish, (settings.optimizer,), scores, inputs[edges], oriented, weights))
+    entries = []
+    for start, cost, batches in zip(starts, costs, run_batches(works, compile_all), strict=True):
+        stack, log_likelihood = gathered(batches) if batches else (start.stack, np.zeros(0))
+        entries.append(_Entry(start._replace(stack=stack), log_likelihood - cost))
+    return entries
+
+
+def _smooth(size: int, scores: Array, rival: Array, weights: Array) -> tuple[Kernel, Array]:
+    estimate = smoothing.estimate(*observed(scores, weights))
+    grid = jax.lax.cond(
+        estimate.gain > rival, lambda: estimate.grid(size), lambda: jnp.ones((size, size), scores.dtype)
+    )
+    return Kernel._unchecked(grid=grid, dof=estimate.dof), estimate.gain
+
+
+def _kernel(scores: Array, inputs: np.ndarray, weights: Array, facts: Any, rival: np.ndarray) -> list[_Entry]:
+    usable, strength = facts
+    sizes, entries = smoothing.grid_size(strength), []
+    for size in np.union1d(sizes[usable], [smoothing.GRID_SIZE]).tolist():
+        edges = np.flatnonzero(usable & (sizes == size))
+        work = Work(_smooth, (size,), scores, inputs[edges], rival[edges].astype(float_type()), weights)
+        stack, gain = gathered(*run_batches([work], compile_all=True))
+        entries.append(_Entry(Group(edges, 0 * edges, stack), gain))
+    return entries
+
+
+def select(stack: PairCopula, members: np.ndarray) -> PairCopula:
+    return jax.tree.map(lambda leaf: leaf[members], stack)
+
+
+def _best(entries: list[_Entry], floor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each edge's best gain and the entry that has it, or -1. Near ties go to the earlier, simpler one."""
+    gain, winner = floor.copy(), np.full((len(floor), 2), -1)
+    for number, (group, gains) in enumerate(entries):
+        for rotation in np.unique(group.rotation):
+            members = np.flatnonzero((group.rotation == rotation) & (gains > gain[group.edges] + 1e-3))
+            edges = group.edges[members]
+            gain[edges], winner[edges, 0], winner[edges, 1] = gains[members], number, members
+    return gain, winner
+
+
+def fit_edges(scores: Array, inputs: np.ndarray, weights: Array, settings: Settings, compile_all: bool) -> FittedEdges:
+    """Fit a pair copula to each pair of rows of `scores` that `inputs` lists.
+
+    Candidates compete on their likelihood out of sample: by a penalty for each parameter, or for the
+    kernel by leaving one row out. An edge with too few rows or a constant variable is independence.
+    """
+    rows, rho, varies = gathered(*run_batches([Work(_describe, (), scores, inputs, (), weights)]))
+    facts = (rows >= FEWEST_ROWS) & varies, np.abs(rho)
+    floor = np.where(facts[0] & (Independence not in settings.families), -np.inf, 0)
+    entries = _parametric(scores, inputs, weights, settings, facts, compile_all)
+    if Kernel in settings.families:
+        entries += _kernel(scores, inputs, weights, facts, _best(entries, floor)[0])
+    gain, winner = _best(entries, floor)
+    groups = []
+    for number, (group, _) in enumerate(entries):
+        members = winner[winner[:, 0] == number, 1]
+        groups.append(Group(group.edges[members], group.rotation[members], select(group.stack, members)))
+    return FittedEdges(groups, gain, rows)

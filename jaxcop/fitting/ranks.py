@@ -1,0 +1,55 @@
+"""From data to the copula scale."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxcop.base.inputs import as_columns, as_key
+from jaxcop.base.runtime import float_type, is_traced, parallel_map
+
+
+def pseudo_obs(x: ArrayLike, key: Array | None = None) -> Any:
+    """Ranks / (n + 1) of each column of `x`, which has shape `(n, d)` or `(n,)`.
+
+    Ties get their mean rank or, with a `key`, are broken at random. NaN stays NaN, and n counts the other
+    values of the column. Each column is ranked in its own precision, and the result is a float64 NumPy
+    array, which loses no rank. Under a JAX transformation the result is a JAX array with no gradient; see
+    `soft_pseudo_obs`.
+    """
+    columns, shape = as_columns(x, "x")
+    key = None if key is None else as_key(key)
+    noise = None if key is None else jax.random.bits(key, (len(columns), shape[0]), np.uint32)
+    if is_traced(columns, noise):
+        return jax.vmap(_traced_ranks, out_axes=1)(jnp.asarray(columns), noise).reshape(shape)
+    result, breakers = np.full((len(columns), shape[0]), np.nan), None if noise is None else np.asarray(noise)
+
+    # NumPy sorts eight times faster than XLA does on a CPU, and holds float64 whatever JAX's precision.
+    def rank(j: int) -> None:
+        present = np.flatnonzero(~np.isnan(columns[j]))
+        values = columns[j][present]
+        order = np.argsort(values)
+        starts = np.flatnonzero(np.r_[True, values[order[1:]] != values[order[:-1]], True])
+        ranks = np.arange(1.0, len(values) + 1)
+        if len(starts) <= len(values):
+            if breakers is None:
+                ranks = np.repeat((starts[:-1] + starts[1:] + 1) / 2, np.diff(starts))
+            else:
+                order = np.lexsort((breakers[j, present], values))
+        result[j, present[order]] = ranks / (len(values) + 1)
+
+    parallel_map(rank, range(len(columns)))
+    return result.T.reshape(shape)
+
+
+def _traced_ranks(column: Array, noise: Array | None) -> Array:
+    present = ~jnp.isnan(column)
+    if noise is None:
+        ordered = jnp.sort(column)
+        ranks = (jnp.searchsorted(ordered, column) + jnp.searchsorted(ordered, column, "right") + 1) / 2
+    else:
+        ranks = jnp.argsort(jnp.lexsort((noise, column))) + 1
+    return jnp.where(present & ~jnp.isinf(column), ranks / (present.sum() + 1), jnp.nan).astype(float_type())

@@ -1,0 +1,94 @@
+"""Score thousands of (family, rotation, parameter) candidates with one matrix product on binned data."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcop.base.runtime import float_type, jit_for_threads, padded, parallel_map
+from jaxcop.fitting.batches import TILE, Work, batch_size, gathered, observed, run_batches
+from jaxcop.fitting.conditioning import tile_work
+from jaxcop.numerics.binning import Position, bin_counts
+from jaxcop.pairs import PairCopula
+from jaxcop.pairs.oriented import Oriented, orientation
+
+_SIZE, _REACH = 32, 3.7
+
+
+class Candidates(NamedTuple):
+    """A family's screened members, stacked on the host, and their log-densities at the knots."""
+
+    stack: PairCopula
+    table: Array
+
+
+class Screened(NamedTuple):
+    """For each edge and rotation, a family's best member and its approximate log-likelihood."""
+
+    log_likelihood: np.ndarray
+    member: np.ndarray
+
+
+_candidates: dict[tuple[type[PairCopula], np.dtype], Candidates] = {}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _members(family: type[PairCopula]) -> PairCopula:
+    def values(spec: Any) -> Array:
+        low, high = spec.warp.forward(jnp.array(spec.bounds, float_type()))
+        return jnp.clip(spec.warp.back(jnp.linspace(low, high, spec.steps)), *spec.bounds)
+
+    specs = family._parameters()
+    mesh = jnp.meshgrid(*map(values, specs.values()))
+    return family._example()._replace(**{name: axis.ravel() for name, axis in zip(specs, mesh, strict=True)})
+
+
+def candidates(families: Sequence[type[PairCopula]]) -> list[Candidates]:
+    if new := [family for family in families if (family, float_type()) not in _candidates]:
+        axis = np.linspace(-_REACH, _REACH, _SIZE, dtype=float_type())
+        knots = jax.device_put(np.reshape(np.meshgrid(axis, axis, indexing="ij"), (-1, TILE)))
+        stacks, works = jax.device_get(parallel_map(_members, new)), []
+        for stack in stacks:
+            zeros = np.zeros(stack.batch_shape, int)
+            oriented = Oriented(stack, *orientation(zeros, zeros > 0))
+            works.append(tile_work(knots, np.c_[zeros, zeros + 1], oriented, _SIZE**2 // TILE))
+        for family, stack, batches in zip(new, stacks, run_batches(works), strict=True):
+            table = _sharpened(gathered(batches)[0].reshape(-1, _SIZE, _SIZE))
+            _candidates[family, float_type()] = Candidates(stack, jax.device_put(table))
+    return [_candidates[family, float_type()] for family in families]
+
+
+def _sharpened(table: np.ndarray) -> np.ndarray:
+    """Take off the mean error of linear interpolation, which would favour weaker dependence."""
+    for axis in (1, 2):
+        ends = [(1, 1) if each == axis else (0, 0) for each in range(3)]
+        table = table - np.pad(np.diff(table, 2, axis), ends, "edge") / 12
+    return table.reshape(len(table), -1).T.astype(np.float32, order="C")
+
+
+def _counts(scores: Array, _: Any, weights: Array) -> Array:
+    z1, z2, weights = observed(scores, weights)
+    return bin_counts(Position.of(z1, _REACH, _SIZE), Position.of(z2, _REACH, _SIZE), weights, _SIZE)
+
+
+@functools.partial(jit_for_threads, static_argnums=0)
+def _best(rotations: tuple[int, ...], counts: Array, tables: list[Array]) -> list[tuple[Array, Array]]:
+    # A quarter turn of the copula is a quarter turn of the counts the other way.
+    turned = jnp.stack([jnp.rot90(counts, -turn, (1, 2)) for turn in range(4)], axis=1)
+    turned = turned.reshape(len(counts), 4, -1).astype(np.float32)
+    scores = (jnp.matmul(turned[:, :n], table, precision="highest") for n, table in zip(rotations, tables, strict=True))
+    return [(score.max(axis=-1), score.argmax(axis=-1)) for score in scores]
+
+
+def screen(scores: Array, inputs: np.ndarray, weights: Array, families: Sequence[type[PairCopula]]) -> list[Screened]:
+    tables = [found.table for found in candidates(families)]
+    rotations = tuple(len(family._rotations) for family in families)
+    counts = gathered(*run_batches([Work(_counts, (), scores, inputs, (), weights)]))
+    size = batch_size(4096)
+    parts = [slice(start, min(start + size, len(inputs))) for start in range(0, len(inputs), size)]
+    found = parallel_map(lambda part: (part, _best(rotations, padded(counts[part], [size]), tables)), parts)
+    return [Screened(*best) for best in gathered(found)]

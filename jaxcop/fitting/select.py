@@ -1,0 +1,121 @@
+"""`fit_pair` and `fit_vine`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+from tqdm.auto import tqdm
+
+from jaxcop.base.inputs import Scale, as_choice, as_count
+from jaxcop.fitting.arguments import as_data, as_families
+from jaxcop.fitting.conditioning import next_scores
+from jaxcop.fitting.criteria import CRITERIA, Criterion
+from jaxcop.fitting.edges import FittedEdges, Settings, fit_edges
+from jaxcop.fitting.trees import best_tree
+from jaxcop.pairs import PairCopula
+from jaxcop.vine.layout import Layout, stack_key
+from jaxcop.vine.model import Vine
+from jaxcop.vine.structure import Structure, count_edges, shared_nodes
+
+import os
+PEN=float(os.environ.get("PEN",1))
+Tree = tuple[np.ndarray, FittedEdges]
+
+
+def fit_pair(
+    u: ArrayLike,
+    families: str | Sequence[str] = "all",
+    *,
+    weights: ArrayLike | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    scale: Scale = "uniform",
+) -> PairCopula:
+    """The pair copula that is expected to fit new rows best. `u` is `(n, 2)`; the rest is as in `fit_vine`."""
+    scores, mass, _ = as_data(u, 2, weights, scale)
+    inputs = np.array([[0, 1]])
+    fitted = fit_edges(scores, inputs, mass, Settings(as_families(families), optimizer, PEN), False)
+    return _assemble(2, [(inputs, fitted)], None, None).pair(0, 0)
+
+
+def fit_vine(
+    u: ArrayLike,
+    families: str | Sequence[str] = "all",
+    truncate: Literal["auto"] | int | None = "auto",
+    structure: Structure | None = None,
+    weights: ArrayLike | None = None,
+    *,
+    criterion: str = "information",
+    optimizer: optax.GradientTransformation | None = None,
+    scale: Scale = "uniform",
+    progress: bool = True,
+) -> Vine:
+    """Fit a vine copula, tree by tree."""
+    settings = Settings(as_families(families), optimizer, PEN)
+    strength = CRITERIA[as_choice(criterion, "criterion", CRITERIA)]
+    scores, mass, (n, dim) = as_data(u, None, weights, scale)
+    limit = _tree_limit(truncate, structure, dim)
+    trees: list[Tree] = []
+    with tqdm(total=count_edges(dim, limit), unit="edge", delay=3, leave=False, disable=not progress) as bar:
+        for tree in _grow(scores, mass, dim, limit, structure, strength, settings):
+            trees.append(tree)
+            bar.update(len(tree[0]))
+            if truncate == "auto" and _worthwhile(trees) + 2 <= len(trees):
+                break
+    kept = trees[: _worthwhile(trees)] if truncate == "auto" else trees
+    return _assemble(dim, kept, structure, int(np.count_nonzero(mass)))
+
+
+def _worthwhile(trees):
+    return int(np.argmax(np.cumsum([0, *(fitted.gain.sum() - 0.5 * len(fitted.gain) for _, fitted in trees)])))
+
+
+def _tree_limit(truncate: Any, structure: Structure | None, dim: int) -> int:
+    if structure is not None and not isinstance(structure, Structure):
+        raise TypeError(f"structure must be a Structure, such as Structure.dvine(order), not {structure!r}.")
+    if structure is not None and structure.dim != dim:
+        raise ValueError(f"structure has {structure.dim} variables, but u has {dim} columns.")
+    most = dim - 1 if structure is None else structure.num_trees
+    if isinstance(truncate, str) and truncate != "auto":
+        raise ValueError(f"truncate must be 'auto', a number of trees or None, but is {truncate!r}.")
+    return most if truncate in (None, "auto") else min(most, as_count(truncate, "truncate"))
+
+
+def _grow(
+    scores: Array, weights: Array, dim: int, limit: int, given: Structure | None, criterion: Criterion, settings: Settings
+) -> Iterator[Tree]:
+    shared, nodes = np.zeros(dim, int), np.arange(dim)
+    for t in range(limit):
+        inputs = best_tree(scores, weights, shared, nodes, criterion) if given is None else given.inputs[t]
+        # A vine this large meets most families sooner or later, and they compile faster side by side.
+        compile_all = t == 0 and dim > 3
+        fitted = fit_edges(scores, inputs, weights, settings, compile_all)
+        yield inputs, fitted
+        if t + 1 < limit:
+            shared, nodes = shared_nodes(inputs, t), np.arange(2 * len(inputs)) // 2
+            if given is None:
+                wanted = np.bincount(shared)[shared] > 1
+            else:
+                wanted = np.isin(np.arange(len(shared)), given.inputs[t + 1])
+            scores = next_scores(scores, inputs, fitted.groups, wanted, compile_all)
+
+
+def _assemble(dim: int, trees: list[Tree], given: Structure | None, complete_rows: int | None) -> Vine:
+    structure = Structure(dim, [inputs for inputs, _ in trees]) if given is None else given.truncated(len(trees))
+    kinds: dict[Any, list[Any]] = {}
+    for t, (_, fitted) in enumerate(trees):
+        for edges, rotation, stack in fitted.groups:
+            if len(edges):
+                kinds.setdefault(stack_key(stack, 1), []).append((count_edges(dim, t) + edges, rotation, stack))
+    numbers, rotations = np.full(count_edges(dim, len(trees)), -1), np.zeros(count_edges(dim, len(trees)), int)
+    stacks = []
+    for number, key in enumerate(sorted(kinds)):
+        edges, rotation, stack = jax.tree.map(lambda *parts: np.concatenate(parts), *kinds[key])
+        numbers[edges], rotations[edges] = number, rotation
+        stacks.append(jax.device_put(stack))
+    rows = np.concatenate([np.zeros(0, int), *(fitted.rows for _, fitted in trees)])
+    layout = Layout(structure, numbers, rotations, None if np.all(rows == complete_rows) else rows)
+    return Vine._unchecked(layout=layout, stacks=tuple(stacks))

@@ -1,0 +1,37 @@
+"""The numerator of a weighted Kendall's tau, exactly, in n^1.5 vector operations and without sorting."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcop.numerics.binning import read
+
+
+def concordance(ranks: Array, orders: Array, weights: Array) -> Array:
+    """The sum over i < j of w_i w_j sign(x_i - x_j) sign(y_i - y_j), where neither x nor y has ties.
+
+    `ranks` and `orders` (the argsorts) have shape (2, n), with n a multiple of 512. Both rankings are cut into
+    strips. Pairs that share a strip are compared one by one, and all others through a table of cells.
+    """
+    n = len(weights)
+    width = min(2 ** int(np.log2(n) / 2 - 1), 512)
+    strips = n // width
+
+    def within_strips(order: Array, other: Array) -> Array:
+        values, mass = (read(x, order).reshape(strips, width).T for x in (other.astype(weights.dtype), weights))
+
+        def add(i: Array, total: Array) -> Array:
+            return total + jnp.where(np.arange(width)[:, None] > i, mass[i] * jnp.sign(values - values[i]), 0)
+
+        return jnp.sum(mass * lax.fori_loop(0, width - 1, add, jnp.zeros_like(mass)))
+
+    x, y = ranks // width
+    cells = jnp.zeros((strips, strips), weights.dtype).at[x, y].add(weights)
+
+    def row(earlier: Array, cell_row: Array) -> tuple[Array, Array]:
+        return earlier + cell_row, earlier
+
+    before = lax.scan(row, jnp.zeros_like(cells[0]), cells)[1].T  # [y, x]: in strip y, and in a strip before x.
+    below = lax.scan(row, jnp.zeros_like(cells[0]), before)[1]
+    across = jnp.sum(cells.T * (2 * below + before - before.sum(axis=0)))
+    return across + within_strips(orders[0], ranks[1]) + within_strips(orders[1], x)
