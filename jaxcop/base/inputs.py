@@ -11,6 +11,8 @@ from jaxcop.base.runtime import is_traced
 
 # Copula-scale values are u in [0, 1], or its normal scores, which hold tails that u cannot.
 Scale = Literal["uniform", "normal"]
+# Two points are always perfectly dependent.
+FEWEST_ROWS = 3
 
 
 def as_numbers(data: Any, name: str) -> Any:
@@ -101,6 +103,14 @@ def as_unit_rows(data: Any, width: int | None, name: str = "u") -> Any:
             "with uniform margins: you probably want jaxcop.pseudo_obs(x), or to fit margins first."
         )
     return array
+
+
+def check_table(rows: Any) -> None:
+    """Data to fit to."""
+    if rows.ndim != 2 or not rows.shape[1]:
+        raise ValueError(f"u must have shape (n, d), with a row for each observation, not {rows.shape}.")
+    if len(rows) < FEWEST_ROWS:
+        raise ValueError(f"u has too few rows: a fit needs at least {FEWEST_ROWS}, and got {len(rows)}.")
 
 
 def is_normal(scale: Scale) -> bool:

@@ -7,10 +7,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxcop.base.inputs import Scale, as_choice, as_numbers
+from jaxcop.base.inputs import FEWEST_ROWS, Scale, as_choice, as_numbers, check_table
 from jaxcop.base.runtime import bucket, float_type, is_eager, padded
 from jaxcop.fitting.batches import padded_rows
-from jaxcop.fitting.edges import FEWEST_ROWS
 from jaxcop.numerics import normal
 from jaxcop.pairs import Independence, Kernel, PairCopula
 from jaxcop.pairs.registry import FITTED, PARAMETRIC
@@ -30,13 +29,6 @@ def as_families(families: str | Sequence[str]) -> tuple[type[PairCopula], ...]:
     return tuple(family for name, family in known.items() if name in names)
 
 
-def check_table(rows: Any) -> None:
-    if rows.ndim != 2 or not rows.shape[1]:
-        raise ValueError(f"u must have shape (n, d), with a row for each observation, not {rows.shape}.")
-    if len(rows) < FEWEST_ROWS:
-        raise ValueError(f"u has too few rows: a fit needs at least {FEWEST_ROWS}, and got {len(rows)}.")
-
-
 def as_weights(weights: Any, n: int) -> np.ndarray:
     """Weights that sum to their effective number of rows, so that their scale does not matter."""
     weights = np.ones(n) if weights is None else as_numbers(weights, "weights").astype(float)
@@ -54,8 +46,8 @@ def as_weights(weights: Any, n: int) -> np.ndarray:
 _as_scores = jax.jit(normal.as_scores, static_argnums=1, donate_argnums=0)
 
 
-def as_data(u: Any, width: int | None, weights: Any, scale: Scale) -> tuple[Array, Array, tuple[int, int]]:
-    """Padded scores with a row for each variable, padded weights, and the shape of `u`."""
+def as_data(u: Any, width: int | None, weights: Any, scale: Scale) -> tuple[Array, Array, int]:
+    """Padded scores with a row for each variable, padded weights, and the number of variables."""
     if not is_eager():
         raise TypeError(
             "Choosing families and trees runs on the host, so it cannot be under jit, vmap or grad. Fit once "
@@ -67,4 +59,4 @@ def as_data(u: Any, width: int | None, weights: Any, scale: Scale) -> tuple[Arra
     # Every edge of the first tree has two outputs.
     shape = 2 * bucket(dim), padded_rows(n)
     scores = _as_scores(jax.device_put(padded(rows.T, shape, 0.5)), are_scores)
-    return scores, jax.device_put(padded(as_weights(weights, n).astype(float_type()), shape[1:])), (n, dim)
+    return scores, jax.device_put(padded(as_weights(weights, n).astype(float_type()), shape[1:])), dim

@@ -32,11 +32,15 @@ class Work(NamedTuple):
     index: np.ndarray
     arguments: Any = ()
     shared: Any = ()
+    room: int | None = None  # Pad the table's rows to this length.
 
 
-@jax.jit
-def take(table: Array, index: Array) -> Array:
-    return read(table, index)
+@functools.partial(jit_for_threads, static_argnums=2)
+def take(table: Array, index: Array, room: int | None = None) -> Array:
+    rows = read(table, index)
+    if room in (None, table.shape[-1]):
+        return rows
+    return jnp.concatenate([rows, jnp.zeros((*rows.shape[:-1], room - table.shape[-1]), rows.dtype)], axis=-1)
 
 
 @functools.partial(jit_for_threads, static_argnums=(0, 1, 2))
@@ -67,7 +71,7 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
     """
     pieces = []
     for number, work in enumerate(works):
-        jobs, size = len(work.index), batch_size(work.table.shape[-1])
+        jobs, size = len(work.index), batch_size(work.room or work.table.shape[-1])
         # Smaller batches where full ones would leave cores idle.
         stride = int(np.clip(-(-jobs // cores()), 1, size)) if on_cpu() and len(works) < cores() else size
         starts = range(0, max(jobs, compile_all), stride)
@@ -79,7 +83,7 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
         _, number, jobs, size = piece
         work = works[number]
         index, arguments = jax.tree.map(lambda leaf: padded(leaf[jobs], [size]), (work.index, work.arguments))
-        batch = take(work.table, index.astype(np.int32)), arguments
+        batch = take(work.table, index.astype(np.int32), work.room), arguments
         return _run_batch(work.function, work.options, on_cpu(), np.int32(jobs.stop - jobs.start), batch, work.shared)
 
     results: list[list[tuple[slice, Any]]] = [[] for _ in works]

@@ -18,6 +18,9 @@ from jaxcop.fitting.batches import Work, gathered, run_batches, take
 from jaxcop.numerics import normal
 from jaxcop.numerics.kendall import concordance
 
+# The 95% point of chi-squared with 8 degrees of freedom: the correlations of `_polynomials` but the first.
+_NOISE = 15.5
+
 
 def _normal_scores(z: Array) -> list[Array]:
     return [z]
@@ -28,13 +31,9 @@ def _uniforms(z: Array) -> list[Array]:
 
 
 def _polynomials(z: Array) -> list[Array]:
-    """The score itself, and Legendre's polynomials in u of degree 2 and 3, which outliers cannot sway."""
+    """Legendre's polynomials in u, which outliers cannot sway."""
     x = 2 * normal.cdf(z) - 1
-    return [z, x**2, x**3 - _CUBIC_SLOPE * z]
-
-
-# E[Z (2 Φ(Z) - 1)³], which makes the cubic uncorrelated with Z.
-_CUBIC_SLOPE = 0.3660
+    return [x, x**2, x**3 - 0.6 * x]
 
 
 @functools.partial(jit_for_threads, static_argnums=0)
@@ -86,7 +85,7 @@ def _size(correlations: np.ndarray) -> np.ndarray:
 def information(scores: Array, pairs: np.ndarray, weights: Array) -> np.ndarray:
     """An estimate of mutual information that also sees dependence that is not monotone.
 
-    It is the Gaussian copula's, plus half the squares of the other features' correlations, as far as they
+    It is that of a Gaussian copula with this rank correlation, plus half the squares of the other features' correlations, as far as they
     exceed noise. It is returned as the correlation that has this much information.
     """
     noise = _NOISE / np.sum(np.asarray(weights))
@@ -97,10 +96,6 @@ def information(scores: Array, pairs: np.ndarray, weights: Array) -> np.ndarray:
         return np.sqrt(1 - (1 - linear) * np.exp(-other))
 
     return _correlations(_polynomials, summary, scores, pairs, weights)
-
-
-# The 95% point of chi-squared with 8 degrees of freedom.
-_NOISE = 15.5
 
 
 def _concordance(table: Array, _: Any, weights: Array) -> Array:

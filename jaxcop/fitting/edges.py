@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcop.base.inputs import FEWEST_ROWS
 from jaxcop.base.runtime import float_type
 from jaxcop.fitting.batches import Work, gathered, observed, run_batches
 from jaxcop.fitting.conditioning import Group
-from jaxcop.fitting.polish import polish
+from jaxcop.fitting.polish import RowWeights, polish
 from jaxcop.fitting.screen import Screened, candidates, screen
+from jaxcop.numerics.normal import Score
 from jaxcop.pairs import Independence, Kernel, PairCopula, smoothing
 from jaxcop.pairs.oriented import Oriented, orientation
 
-# Two points are always perfectly dependent.
-FEWEST_ROWS = 3
 # Past this correlation the screen's grid is too coarse to rank families, so all are polished.
 _STRONG = 0.93
 _MOST_POLISHED = 4
@@ -25,12 +25,11 @@ _MOST_POLISHED = 4
 class Settings(NamedTuple):
     families: tuple[type[PairCopula], ...]
     optimizer: Any
-    penalty: float  # What a parameter costs in log-likelihood.
 
 
 class FittedEdges(NamedTuple):
     groups: list[Group]  # One for each family, perhaps empty. Edges in none are independence.
-    gain: np.ndarray  # Each edge's estimated log-likelihood on new data of the same size.
+    worth: float  # The estimated log-likelihood on as many new rows, less what luck would explain.
     rows: np.ndarray
 
 
@@ -48,6 +47,16 @@ def _describe(scores: Array, _: Any, weights: Array) -> tuple[Array, Array, Arra
         return jnp.where(weights > 0, z, -jnp.inf).max() > jnp.where(weights > 0, z, jnp.inf).min()
 
     return jnp.sum(weights > 0), smoothing.correlation(z1, z2, weights), varies(z1) & varies(z2)
+
+
+def _cost(family: type[PairCopula]) -> float:
+    """What fitting gains from noise: 1 a parameter (Akaike), and half as much again to choose a rotation."""
+    return len(family._parameters()) * (1.5 if len(family._rotations) > 1 else 1)
+
+
+def _entry_fee(gain: np.ndarray) -> float:
+    """The log-odds that an edge of this tree is noise. Where most are, a small gain is probably luck."""
+    return max(float(np.log((1 + np.sum(gain < 1)) / (1 + np.sum(gain >= 1)))), 0)
 
 
 def _shortlist(screened: list[Screened], costs: np.ndarray, strong: np.ndarray, floor: float) -> list[np.ndarray]:
@@ -74,35 +83,45 @@ def _parametric(
     if not families:
         return []
     screened = screen(scores, inputs, weights, families)
-    costs = settings.penalty * np.array([len(family._parameters()) for family in families])
+    costs = np.array([_cost(family) for family in families])
     shortlist = _shortlist(screened, costs, strength > _STRONG, 0 if Independence in settings.families else -np.inf)
-    starts, works = [], []
+    starts, works, shared = [], [], RowWeights.of(weights)
     for found, chosen, (members, _) in zip(screened, shortlist, candidates(families), strict=True):
         edges, turns = np.nonzero(chosen & usable[:, None])
         starts.append(Group(edges, 90 * turns, select(members, found.member[edges, turns])))
         oriented = Oriented(starts[-1].stack, *orientation(90 * turns, np.zeros(len(edges), bool)))
-        works.append(Work(polish, (settings.optimizer,), scores, inputs[edges], oriented, weights))
+        works.append(Work(polish, (settings.optimizer,), scores, inputs[edges], oriented, shared, len(shared.values)))
     entries = []
     for start, cost, batches in zip(starts, costs, run_batches(works, compile_all), strict=True):
         stack, log_likelihood = gathered(batches) if batches else (start.stack, np.zeros(0))
-        entries.append(_Entry(start._replace(stack=stack), log_likelihood - cost))
+        entries.append(_Entry(start._replace(stack=stack), log_likelihood - cost - stack._search_cost()))
     return entries
 
 
-def _smooth(size: int, scores: Array, rival: Array, weights: Array) -> tuple[Kernel, Array]:
-    estimate = smoothing.estimate(*observed(scores, weights))
-    grid = jax.lax.cond(
-        estimate.gain > rival, lambda: estimate.grid(size), lambda: jnp.ones((size, size), scores.dtype)
-    )
-    return Kernel._unchecked(grid=grid, dof=estimate.dof), estimate.gain
+def _smooth(bins: int, size: int, scores: Array, rival: Array, weights: Array) -> tuple[Kernel, Array]:
+    z1, z2, weights = observed(scores, weights)
+    estimate, held_out, dof = smoothing.cross_validated(bins, z1, z2, weights)
+
+    def finish() -> tuple[Kernel, Array]:
+        # Scores in later trees are not quite normal. The estimate fits that too, and a copula cannot, so
+        # only the finished copula's likelihood may compete.
+        kernel = Kernel._of(estimate, dof, size)
+        return kernel, jnp.dot(weights, kernel._conditional(Score.of(z1), Score.of(z2))[0], precision="highest") - dof
+
+    def give_up() -> tuple[Kernel, Array]:
+        return Kernel._unchecked(grid=jnp.ones((size, size), z1.dtype), dof=dof), jnp.array(-jnp.inf, z1.dtype)
+
+    # Finishing costs as much as smoothing, and seldom adds this much to the leave-one-out likelihood.
+    return jax.lax.cond(held_out + 2 * jnp.sqrt(dof) + 0.02 * jnp.abs(held_out) > rival, finish, give_up)
 
 
 def _kernel(scores: Array, inputs: np.ndarray, weights: Array, facts: Any, rival: np.ndarray) -> list[_Entry]:
     usable, strength = facts
     sizes, entries = smoothing.grid_size(strength), []
+    bins = smoothing.bins_for(np.sum(np.asarray(weights)))
     for size in np.union1d(sizes[usable], [smoothing.GRID_SIZE]).tolist():
         edges = np.flatnonzero(usable & (sizes == size))
-        work = Work(_smooth, (size,), scores, inputs[edges], rival[edges].astype(float_type()), weights)
+        work = Work(_smooth, (bins, size), scores, inputs[edges], rival[edges].astype(float_type()), weights)
         stack, gain = gathered(*run_batches([work], compile_all=True))
         entries.append(_Entry(Group(edges, 0 * edges, stack), gain))
     return entries
@@ -136,8 +155,10 @@ def fit_edges(scores: Array, inputs: np.ndarray, weights: Array, settings: Setti
     if Kernel in settings.families:
         entries += _kernel(scores, inputs, weights, facts, _best(entries, floor)[0])
     gain, winner = _best(entries, floor)
+    fee = _entry_fee(gain)
+    kept = (winner[:, 0] >= 0) & ((gain > fee) | (Independence not in settings.families))
     groups = []
     for number, (group, _) in enumerate(entries):
-        members = winner[winner[:, 0] == number, 1]
+        members = winner[kept & (winner[:, 0] == number), 1]
         groups.append(Group(group.edges[members], group.rotation[members], select(group.stack, members)))
-    return FittedEdges(groups, gain, rows)
+    return FittedEdges(groups, float(np.sum(gain[kept] - fee * (gain[kept] > 0)) - fee), rows)

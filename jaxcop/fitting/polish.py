@@ -1,14 +1,15 @@
 """Maximise one edge's exact likelihood over the parameters of one family."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.runtime import float_type
-from jaxcop.fitting.batches import observed
+from jaxcop.base.runtime import float_type, on_cpu, padded
+from jaxcop.fitting.batches import TILE, observed
 from jaxcop.numerics.normal import Score
 from jaxcop.numerics.solver import Evaluation, minimise
 from jaxcop.pairs import PairCopula
@@ -16,8 +17,6 @@ from jaxcop.pairs.oriented import Oriented
 
 # Stop when the log-likelihood is this close to its maximum: about 0.004 standard errors.
 _TOLERANCE = 1e-5
-# Rows are summed in pieces of at most this many, whose intermediate arrays stay in a CPU's cache.
-_PIECE = 2048
 
 
 def _box(family: type[PairCopula]) -> tuple[Array, Array]:
@@ -35,28 +34,41 @@ def _member(template: PairCopula, x: Array) -> PairCopula:
     )
 
 
-def polish(optimizer: Any, scores: Array, start: Oriented, weights: Array) -> tuple[PairCopula, Array]:
+class RowWeights(NamedTuple):
+    """A weight for each row, and how many tiles of rows hold any: the rest are padding, and are skipped."""
+
+    values: Array
+    tiles: Array | int
+
+    @classmethod
+    def of(cls, weights: Array) -> "RowWeights":
+        """Polishing is slow to compile, so on a CPU one program serves an eightfold range of sizes."""
+        values = np.asarray(weights)
+        room = 4096 * 8 ** max(0, math.ceil(math.log2(len(values) / 4096) / 3))
+        room = room if on_cpu() and room <= 2**18 else len(values)
+        return cls(*jax.device_put((padded(values, [room]), np.int32(np.flatnonzero(values)[-1] // TILE + 1))))
+
+
+def polish(optimizer: Any, scores: Array, start: Oriented, weights: RowWeights) -> tuple[PairCopula, Array]:
     """The maximum-likelihood pair near `start`, and its log-likelihood. `scores` is (2, rows)."""
-    z1, z2, weights = observed(scores, weights)
-    total = jnp.maximum(weights.sum(), 1e-30)
+    z1, z2, mass = observed(scores, weights.values)
+    total = jnp.maximum(mass.sum(), 1e-30)
     # Exchanging the data instead of the parameters leaves the loop nothing to decide.
     first, second = start.sign1 * z1, start.sign2 * z2
-    a, b = (Score.of(jnp.where(start.swap > 0, *both)) for both in ((second, first), (first, second)))
-    pieces = len(z1) // _PIECE if len(z1) % _PIECE == 0 else 1
-    data = jax.tree.map(lambda column: column.reshape(pieces, -1), (a, b, weights / total))
+    columns = jnp.where(start.swap > 0, second, first), jnp.where(start.swap > 0, first, second), mass / total
+    whole = isinstance(weights.tiles, int) or not on_cpu()
+    data = [column.reshape(-1, len(z1) if whole else TILE) for column in columns]
 
     def evaluate(x: Array) -> Evaluation:
-        def sums(piece: tuple[Score, Score, Array]) -> Array:
-            def log_prob(x: Array) -> Array:
-                return _member(start.pair, x)._conditional(piece[0], piece[1])[0]
-
-            value, linear = jax.linearize(log_prob, x)
+        def add(tile: Array, moments: Array) -> Array:
+            a, b, share = (column[tile] for column in data)
+            value, linear = jax.linearize(lambda x: _member(start.pair, x)._conditional(Score.of(a), Score.of(b))[0], x)
             slopes = [linear(unit) for unit in np.eye(len(x), dtype=x.dtype)]
-            left = jnp.stack([piece[2], *(piece[2] * slope for slope in slopes)])
-            return jnp.matmul(left, jnp.stack([value, *slopes]).T, precision="highest")
+            rows = jnp.stack([value, *slopes, jnp.ones_like(value)])
+            return moments + jnp.matmul(rows * share, rows.T, precision="highest")
 
-        moments = jax.lax.map(sums, data).sum(axis=0)
-        return Evaluation(x, -moments[0, 0], -moments[0, 1:], moments[1:, 1:])
+        moments = jax.lax.fori_loop(0, 1 if whole else weights.tiles, add, jnp.zeros((len(x) + 2,) * 2, x.dtype))
+        return Evaluation(x, -moments[-1, 0], -moments[-1, 1:-1], moments[1:-1, 1:-1])
 
     specs, box = start.pair._parameters(), _box(type(start.pair))
     x = jnp.stack([spec.warp.forward(getattr(start.pair, name)) for name, spec in specs.items()])

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import special
 
 from jaxcop.base.runtime import float_type, jit_for_threads, padded, parallel_map
 from jaxcop.fitting.batches import TILE, Work, batch_size, gathered, observed, run_batches
@@ -23,7 +24,7 @@ class Candidates(NamedTuple):
     """A family's screened members, stacked on the host, and their log-densities at the knots."""
 
     stack: PairCopula
-    table: Array
+    table: tuple[Array, Array]  # With each member's search cost.
 
 
 class Screened(NamedTuple):
@@ -57,13 +58,18 @@ def candidates(families: Sequence[type[PairCopula]]) -> list[Candidates]:
             oriented = Oriented(stack, *orientation(zeros, zeros > 0))
             works.append(tile_work(knots, np.c_[zeros, zeros + 1], oriented, _SIZE**2 // TILE))
         for family, stack, batches in zip(new, stacks, run_batches(works), strict=True):
-            table = _sharpened(gathered(batches)[0].reshape(-1, _SIZE, _SIZE))
-            _candidates[family, float_type()] = Candidates(stack, jax.device_put(table))
+            table = _for_binned_data(gathered(batches)[0].reshape(-1, _SIZE, _SIZE))
+            _candidates[family, float_type()] = Candidates(stack, jax.device_put((table, np.float32(stack._search_cost()))))
     return [_candidates[family, float_type()] for family in families]
 
 
-def _sharpened(table: np.ndarray) -> np.ndarray:
-    """Take off the mean error of linear interpolation, which would favour weaker dependence."""
+def _for_binned_data(table: np.ndarray) -> np.ndarray:
+    """Correct log-densities at the knots for the two ways in which binning misleads."""
+    # A ridge thinner than a cell looks a whole cell wide where it meets the knots, which adds mass.
+    mass = special.softmax(-(np.linspace(-_REACH, _REACH, _SIZE) ** 2) / 2)
+    excess = special.logsumexp(table, axis=(1, 2), b=np.outer(mass, mass), keepdims=True)
+    table = table - np.maximum(excess, 0)
+    # Linear interpolation has a mean error, which would favour weaker dependence.
     for axis in (1, 2):
         ends = [(1, 1) if each == axis else (0, 0) for each in range(3)]
         table = table - np.pad(np.diff(table, 2, axis), ends, "edge") / 12
@@ -76,11 +82,11 @@ def _counts(scores: Array, _: Any, weights: Array) -> Array:
 
 
 @functools.partial(jit_for_threads, static_argnums=0)
-def _best(rotations: tuple[int, ...], counts: Array, tables: list[Array]) -> list[tuple[Array, Array]]:
+def _best(rotations: tuple[int, ...], counts: Array, tables: list[Any]) -> list[tuple[Array, Array]]:
     # A quarter turn of the copula is a quarter turn of the counts the other way.
     turned = jnp.stack([jnp.rot90(counts, -turn, (1, 2)) for turn in range(4)], axis=1)
     turned = turned.reshape(len(counts), 4, -1).astype(np.float32)
-    scores = (jnp.matmul(turned[:, :n], table, precision="highest") for n, table in zip(rotations, tables, strict=True))
+    scores = (jnp.matmul(turned[:, :n], table, precision="highest") - cost for n, (table, cost) in zip(rotations, tables, strict=True))
     return [(score.max(axis=-1), score.argmax(axis=-1)) for score in scores]
 
 

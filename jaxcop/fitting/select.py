@@ -16,13 +16,14 @@ from jaxcop.fitting.conditioning import next_scores
 from jaxcop.fitting.criteria import CRITERIA, Criterion
 from jaxcop.fitting.edges import FittedEdges, Settings, fit_edges
 from jaxcop.fitting.trees import best_tree
-from jaxcop.pairs import PairCopula
+from jaxcop.pairs import Kernel, PairCopula
 from jaxcop.vine.layout import Layout, stack_key
 from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure, count_edges, shared_nodes
 
-import os
-PEN=float(os.environ.get("PEN",1))
+# Automatic truncation stops once this many further trees have added nothing.
+_PATIENCE = 3
+
 Tree = tuple[np.ndarray, FittedEdges]
 
 
@@ -37,7 +38,7 @@ def fit_pair(
     """The pair copula that is expected to fit new rows best. `u` is `(n, 2)`; the rest is as in `fit_vine`."""
     scores, mass, _ = as_data(u, 2, weights, scale)
     inputs = np.array([[0, 1]])
-    fitted = fit_edges(scores, inputs, mass, Settings(as_families(families), optimizer, PEN), False)
+    fitted = fit_edges(scores, inputs, mass, Settings(as_families(families), optimizer), False)
     return _assemble(2, [(inputs, fitted)], None, None).pair(0, 0)
 
 
@@ -48,29 +49,47 @@ def fit_vine(
     structure: Structure | None = None,
     weights: ArrayLike | None = None,
     *,
-    criterion: str = "information",
+    criterion: str = "auto",
     optimizer: optax.GradientTransformation | None = None,
     scale: Scale = "uniform",
     progress: bool = True,
 ) -> Vine:
-    """Fit a vine copula, tree by tree."""
-    settings = Settings(as_families(families), optimizer, PEN)
-    strength = CRITERIA[as_choice(criterion, "criterion", CRITERIA)]
-    scores, mass, (n, dim) = as_data(u, None, weights, scale)
+    """Fit a vine copula, tree by tree.
+
+    Args:
+        u: Shape `(n, d)`, on the copula scale; see `pseudo_obs`. NaN is missing: each edge uses the rows it has.
+        families: `"all"`, `"parametric"`, `"kernel"`, or a list of names such as `["independence", "bb1"]`.
+            Rotations come with a name. The three presets include independence; a list only if it says so.
+        truncate: `"auto"` keeps trees while they are expected to help on new rows; a number keeps that many;
+            None keeps all.
+        structure: The trees to use. By default each is the maximum spanning tree of the `criterion`.
+        weights: One for each row, at least 0. Only their ratios matter.
+        criterion: `"tau"`, `"spearman"`, `"correlation"` (of normal scores) or `"information"`, which also
+            sees dependence that is not monotone. `"auto"` is the last if the kernel is among the families,
+            and `"tau"` otherwise.
+        optimizer: Any Optax optimiser for the parametric families, in place of the quasi-Newton default.
+        scale: `"normal"` if `u` holds normal scores.
+        progress: Show a progress bar once a fit has taken three seconds.
+    """
+    settings = Settings(as_families(families), optimizer)
+    if as_choice(criterion, "criterion", ["auto", *CRITERIA]) == "auto":
+        criterion = "information" if Kernel in settings.families else "tau"
+    scores, mass, dim = as_data(u, None, weights, scale)
     limit = _tree_limit(truncate, structure, dim)
     trees: list[Tree] = []
     with tqdm(total=count_edges(dim, limit), unit="edge", delay=3, leave=False, disable=not progress) as bar:
-        for tree in _grow(scores, mass, dim, limit, structure, strength, settings):
+        for tree in _grow(scores, mass, dim, limit, structure, CRITERIA[criterion], settings):
             trees.append(tree)
             bar.update(len(tree[0]))
-            if truncate == "auto" and _worthwhile(trees) + 2 <= len(trees):
+            # Chosen trees take the strongest dependence first. A given structure may hold it anywhere.
+            if truncate == "auto" and structure is None and _worthwhile(trees) + _PATIENCE <= len(trees):
                 break
     kept = trees[: _worthwhile(trees)] if truncate == "auto" else trees
-    return _assemble(dim, kept, structure, int(np.count_nonzero(mass)))
+    return _assemble(dim, kept, structure, int(np.count_nonzero(np.asarray(mass))))
 
 
-def _worthwhile(trees):
-    return int(np.argmax(np.cumsum([0, *(fitted.gain.sum() - 0.5 * len(fitted.gain) for _, fitted in trees)])))
+def _worthwhile(trees: list[Tree]) -> int:
+    return int(np.argmax(np.cumsum([0, *(fitted.worth for _, fitted in trees)])))
 
 
 def _tree_limit(truncate: Any, structure: Structure | None, dim: int) -> int:

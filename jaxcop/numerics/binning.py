@@ -43,7 +43,5 @@ def bin_counts(row: Position, column: Position, weights: Array, size: int) -> Ar
 
 
 def interpolate(table: Array, row: Position, column: Position) -> Array:
-    """From a `table` of shape (size, size, values), the values at each point."""
-    flat = table.reshape(-1, table.shape[-1])
-    first, *others = (read(flat, index) * share[..., None] for index, share in _corners(row, column, len(table)))
+    first, *others = (read(table.ravel(), index) * share for index, share in _corners(row, column, len(table)))
     return sum(others, first)

@@ -77,8 +77,14 @@ def minimise(
     limit = _NEWTON_STEPS if optimizer is None else _OTHER_STEPS
     tolerance = jnp.maximum(tolerance, 0.01 * jnp.finfo(start.dtype).eps)
 
+    @jax.custom_jvp
     def value_fn(x: Array) -> Array:
         return evaluate(jnp.clip(x, *box)).value
+
+    @value_fn.defjvp
+    def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        at = evaluate(jnp.clip(primals[0], *box))
+        return at.value, jnp.sum(at.gradient * tangents[0])
 
     def step(carry: Any) -> Any:
         x, state, best, count, _ = carry

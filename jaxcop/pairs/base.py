@@ -58,6 +58,10 @@ class PairCopula(Model):
     def _transposed(self) -> Self:
         return self
 
+    def _search_cost(self) -> Any:
+        """Log-likelihood that a fit can gain from noise, beyond the usual allowance for each parameter."""
+        return 0.0
+
     def _tau(self) -> Array:
         raise NotImplementedError
 

@@ -205,8 +205,8 @@ def with_uniform_margins(values: Array, masses: np.ndarray) -> Array:
     """
 
     def margins(rows: Array, columns: Array) -> tuple[Array, Array]:
-        by_row = jnp.sum(values * (columns * masses)[..., None, :], axis=-1)
-        return rows * by_row, columns * jnp.sum(values * (rows * masses)[..., None], axis=-2)
+        by_row = _matmul(values, (columns * masses)[..., None])[..., 0]
+        return rows * by_row, columns * _matmul((rows * masses)[..., None, :], values)[..., 0, :]
 
     def step(_: Any, scales: tuple[Array, Array]) -> tuple[Array, Array]:
         by_row, by_column = margins(*scales)

@@ -1,6 +1,13 @@
-"""The kernel estimator."""
+"""The estimator behind `Kernel`.
 
-from typing import NamedTuple
+The normal scores are whitened by their correlation, binned, and smoothed by the kernel N(a x, 1 - a²), which
+leaves a standard normal as it is. Two bandwidths a factor √2 apart combine into one estimate without
+their leading bias (Terrell and Scott, 1980). A ladder of such estimates is mixed with the Gaussian and the
+independence copula, with the weights that maximise the leave-one-out likelihood.
+"""
+
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,18 +15,30 @@ import numpy as np
 from jax import Array
 
 from jaxcop.base.runtime import float_type
-from jaxcop.numerics.binning import Position, bin_counts, interpolate, read
-from jaxcop.numerics.elementary import log
-from jaxcop.pairs.grid import knots, with_uniform_margins
+from jaxcop.numerics.binning import Position, bin_counts, interpolate
+from jaxcop.numerics.elementary import log, once
+from jaxcop.pairs.grid import Knots
 
-GRID_SIZE, REACH = 64, 3.75
-_BINS, _KNEE, _SPAN = 64, 4.0, 3.7
-import os
-LADDER = eval(os.environ.get("LAD", "0.25 * 2 ** (np.arange(7) / 2)"))
+_matmul = functools.partial(jnp.matmul, precision="highest")
+GRID_SIZE = 64
+
+# Bins are even in x / sqrt(1 + (x / knee)²): fine in the middle, and reaching out to 9 standard deviations.
+_KNEE, _SPAN = 4.0, 3.65
+_FLOOR = 1e-12
+# The ladder of bandwidths runs from this many bin widths up to this many standard deviations.
+_NARROWEST, _WIDEST = 0.85, 1.3
+# The mixing weights move little after this many steps, and stopping short of the optimum shrinks them.
+_EM_STEPS = 14
 
 
-def grid_size(strength: np.ndarray) -> np.ndarray:
-    return np.where(strength > 0.98, 3 * GRID_SIZE, GRID_SIZE)
+def bins_for(n: float) -> int:
+    """Odd, so that the diagonal z1 = z2, where ranks often lie exactly, is the middle of a bin."""
+    return 33 if n <= 3000 else 47 if n <= 8000 else 63
+
+
+def grid_size(rho: np.ndarray) -> np.ndarray:
+    """Past a correlation of 0.98, the density's ridge is narrower than two cells of the usual grid."""
+    return np.where(np.abs(rho) > 0.98, 3 * GRID_SIZE, GRID_SIZE)
 
 
 def correlation(z1: Array, z2: Array, weights: Array) -> Array:
@@ -27,78 +46,109 @@ def correlation(z1: Array, z2: Array, weights: Array) -> Array:
     return jnp.clip(rho, -0.9999, 0.9999)
 
 
-def _whiten(z1, z2, rho):
+def _centres(bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """The bins' centres and widths."""
+    even = np.linspace(-_SPAN, _SPAN, bins)
+    centres = (even / np.sqrt(1 - (even / _KNEE) ** 2)).astype(float_type())
+    return centres, np.gradient(centres)
+
+
+def _whiten(z1: Any, z2: Any, rho: Array) -> tuple[Array, Array]:
     return (z1 + z2) * jax.lax.rsqrt(2 + 2 * rho), (z1 - z2) * jax.lax.rsqrt(2 - 2 * rho)
 
 
-def _position(x):
-    return Position.of(x * jax.lax.rsqrt(1 + (x / _KNEE) ** 2), _SPAN, _BINS)
+def _warp(x: Array) -> Array:
+    return x / jnp.sqrt(1 + (x / _KNEE) ** 2)
 
 
-_even = np.linspace(-_SPAN, _SPAN, _BINS)
-_AXIS = _even / np.sqrt(1 - (_even / _KNEE) ** 2)
-_WIDTH = np.gradient(_AXIS)
+def _normal(x: Any, y: Any) -> Array:
+    return jnp.exp(-(x * x + y * y) / 2) / (2 * np.pi)
 
 
-def _kernels(bandwidths):
-    axis = _AXIS.astype(float_type())
-    b = bandwidths[:, None, None]
-    values = jnp.exp(-(axis[:, None] - axis * jax.lax.rsqrt(1 + b * b)) ** 2 * (1 + b * b) / (2 * b * b))
-    return values / jnp.sum(values * _WIDTH.astype(axis.dtype)[:, None], axis=1, keepdims=True)
+def _kernels(bandwidths: Any, bins: int) -> Array:
+    """[k, i, j] is the density at bin i of kernel k around bin j. The bandwidth is sqrt(1 - a²) / a."""
+    (centres, widths), b = _centres(bins), bandwidths[:, None, None]
+    values = jnp.exp(-(((centres[:, None] * jnp.sqrt(1 + b * b) - centres) / b) ** 2) / 2)
+    return values / (jnp.sum(values * widths[:, None], axis=1, keepdims=True) + 1e-30)
 
 
 class Estimate(NamedTuple):
+    """A density of whitened scores: one given at the bins, plus shares of two copulas."""
+
     rho: Array
-    density: Array
-    gaussian: Array
-    independent: Array
-    gain: Array
-    dof: Array
+    binned: Array
+    gaussian: Any
+    independence: Any
 
-    def grid(self, size):
-        axis = knots(size, REACH, float_type())
-        z1, z2 = axis.scores[:, None], axis.scores
+    def on(self, axis: Knots) -> Array:
+        """The copula density at the knots. Its margins are only nearly uniform."""
+        z1, z2, bins = axis.scores[:, None], axis.scores, len(self.binned)
         s, t = _whiten(z1, z2, self.rho)
-        smooth = interpolate(self.density[..., None], _position(s), _position(t))[..., 0] * (jnp.maximum(abs(s), abs(t)) < _AXIS[-1])
-        white = smooth + self.gaussian * jnp.exp(-(s * s + t * t) / 2) / (2 * np.pi)
-        values = white * 2 * np.pi * np.exp((z1**2 + z2**2) / 2) * jax.lax.rsqrt(1 - self.rho**2) + self.independent
-        return with_uniform_margins(values, axis.masses)
+        x, y = once(_warp(s)), once(_warp(t))
+        # Beyond the outer bins, fade out over the width of one.
+        inside = jnp.clip(1 + (_SPAN - jnp.maximum(jnp.abs(x), jnp.abs(y))) * (bins / 2 / _SPAN), 0, 1)
+        smooth = interpolate(self.binned, Position.of(x, _SPAN, bins), Position.of(y, _SPAN, bins))
+        density = (inside * smooth + self.gaussian * _normal(s, t)) * jax.lax.rsqrt(1 - self.rho**2)
+        return density * (2 * np.pi * np.exp((z1**2 + z2**2) / 2)) + self.independence
 
 
-def estimate(z1, z2, weights):
-    n = weights.sum()
-    rho = correlation(z1, z2, weights)
-    s, t = _whiten(z1, z2, rho)
-    ps, pt = _position(s), _position(t)
-    counts = bin_counts(ps, pt, weights, _BINS)
-    K = _kernels(LADDER.astype(n.dtype) * n ** (-1 / 6))
-    smooth = jnp.moveaxis(K @ counts @ K.mT, 0, -1)
-    d0 = jnp.diagonal(K, 0, 1, 2).T
-    cross = (jnp.diagonal(K, 1, 1, 2) + jnp.diagonal(K, -1, 1, 2)).T
+def with_bandwidth(z1: Array, z2: Array, weights: Array, bandwidth: Array) -> tuple[Estimate, Array]:
+    """The plain estimate, differentiable in the scores, and its effective number of parameters."""
+    rho, n, bins = correlation(z1, z2, weights), weights.sum(), 63
+    counts = bin_counts(*(Position.of(_warp(x), _SPAN, bins) for x in _whiten(z1, z2, rho)), weights, bins)
+    kernel = _kernels(bandwidth[None], bins)[0]
+    smooth = _matmul(_matmul(kernel, counts), kernel.T)
+    dof = jnp.sum(counts * jnp.outer(jnp.diag(kernel), jnp.diag(kernel)) / (smooth + _FLOOR))
+    return Estimate(rho, smooth / (n + 1), 0.0, 1 / (n + 1)), dof
 
-    def own(p):
-        a = p.share[:, None]
-        return (1 - a) ** 2 * read(d0, p.cell) + a * (1 - a) * read(cross, p.cell) + a * a * read(d0, p.cell + 1)
 
-    at = interpolate(smooth, ps, pt)
-    loo = jnp.maximum(at - weights[:, None] * own(ps) * own(pt), 0) / (n - weights)[:, None]
-    f = smooth / n
-    sharp = f[..., :-1] ** 2 / (f[..., 1:] + 1e-12)
-    Z = jnp.einsum("ijk,i,j->k", sharp, _WIDTH.astype(n.dtype), _WIDTH.astype(n.dtype))
-    gauss = jnp.exp(-(s * s + t * t) / 2) / (2 * np.pi)
-    indep = jnp.exp(-(z1 * z1 + z2 * z2) / 2) / (2 * np.pi) * jnp.sqrt(1 - rho**2)
+def cross_validated(bins: int, z1: Array, z2: Array, weights: Array) -> tuple[Estimate, Array, Array]:
+    """The tuned estimate, its leave-one-out log-likelihood, and its effective number of parameters."""
+    rho, n = correlation(z1, z2, weights), weights.sum()
+    centres, widths = _centres(bins)
+    half = bins // 2
+    row, column = (
+        jnp.round(jnp.clip(_warp(x) * (half / _SPAN), -half, half)).astype(np.int32) + half
+        for x in _whiten(z1, z2, rho)
+    )
+    cell, empty = row * bins + column, jnp.zeros(bins * bins, n.dtype)
+    counts, squares = (empty.at[cell].add(w, mode="promise_in_bounds") for w in (weights, weights**2))
+    own_weight = squares / (counts + 1e-30)
 
-    def comps(x):
-        return jnp.concatenate([x, x[:, :-1] ** 2 / (x[:, 1:] + 1e-12) / Z, gauss[:, None], indep[:, None]], 1)
+    narrowest = _NARROWEST * _SPAN / half
+    ladder = narrowest * 2 ** (np.arange(1 + int(np.ceil(2 * np.log2(_WIDEST / narrowest)))) / 2)
+    with jax.ensure_compile_time_eval():
+        kernels = np.asarray(_kernels(ladder.astype(n.dtype), bins))
+    peaks = np.diagonal(kernels, 0, 1, 2)
+    smooth = _matmul(_matmul(kernels, counts.reshape(bins, bins)), kernels.mT).reshape(len(ladder), -1)
+    others = jnp.maximum(smooth - own_weight * (peaks[:, :, None] * peaks[:, None]).reshape(smooth.shape), 0)
 
-    L = comps(loo) + 1e-30
+    def sharpen(plain: Array) -> Array:
+        return plain[:-1] ** 2 / (plain[1:] + _FLOOR)
 
-    def em(_, w):
-        w = w * ((weights / (L @ w)) @ L) + jnp.zeros_like(w).at[-1].set(0.2)
-        return w / w.sum()
+    masses = _matmul(sharpen(smooth / n), np.outer(widths, widths).ravel())[:, None]
+    s, t = centres[:, None], centres
+    gaussian = _normal(s, t).ravel()
+    independence = _normal(s * jnp.sqrt(1 + rho), t * jnp.sqrt(1 - rho)).ravel() * jnp.sqrt(1 - rho**2)
 
-    w = jax.lax.fori_loop(0, 30, em, jnp.full(L.shape[1], 1 / L.shape[1], n.dtype))
-    held = weights @ log((L @ w) / (indep + 1e-30))
-    inside = weights @ log((comps(at / n) @ w + 1e-30) / (indep + 1e-30))
-    density = jnp.concatenate([f, sharp / Z], -1) @ w[:-2]
-    return Estimate(rho, density, w[-2], w[-1], held - float(os.environ.get("KP", 2)), inside - held + 1)
+    def components(plain: Array) -> Array:
+        return jnp.concatenate([sharpen(plain) / masses, plain[1::2], gaussian[None], independence[None]])
+
+    held_out, fitted = components(others / (n - own_weight + 1e-6)), components(smooth / n)
+
+    def improve(_: Any, shares: Array) -> Array:
+        """One over-relaxed EM step. Independence keeps a fifth of a row, so that no region has zero density."""
+        pull = _matmul(held_out, counts / (_matmul(shares, held_out) + 1e-30)) / n
+        shares *= n * pull * jnp.clip(pull, 0.7, 1.4) ** 3
+        shares = shares.at[-1].add(0.2)
+        return shares / shares.sum()
+
+    start = np.r_[np.ones(len(fitted) - 2), 5, 1]  # Leaning toward the Gaussian copula.
+    shares = jax.lax.fori_loop(0, _EM_STEPS, improve, (start / start.sum()).astype(n.dtype))
+    log_held_out, log_fitted = (log(_matmul(shares, x) + 1e-30) for x in (held_out, fitted))
+    baseline = jnp.sum(weights * (z1**2 + z2**2)) / 2 + n * jnp.log(2 * np.pi / jnp.sqrt(1 - rho**2))
+    binned = _matmul(shares[:-2], fitted[:-2]).reshape(bins, bins)
+    optimism = jnp.maximum(_matmul(counts, log_fitted - log_held_out), 0)
+    # A smoother with m parameters an axis has (m + 1)² - 1 in all. Uniform margins leave m², and rho.
+    dof = 1 + (jnp.sqrt(optimism + 1) - 1) ** 2
+    return Estimate(rho, binned, shares[-2], shares[-1]), _matmul(counts, log_held_out) + baseline, dof

@@ -68,6 +68,11 @@ class Tawn(Rotatable):
     def _transposed(self) -> Self:
         return self._replace(psi1=self.psi2, psi2=self.psi1)
 
+    def _search_cost(self) -> Any:
+        # With a small psi and a large theta the density is a thin ridge, which can be laid over any few
+        # points that happen to line up. The number of such ridges grows as a power of theta.
+        return 3 * np.log(self.theta) * (1 - np.minimum(self.psi1, self.psi2))
+
     def _tau(self) -> Array:
         """Gumbel's tau times the mean of A / -log C, over a logistic w = theta log(psi1 x / psi2 y)."""
         psi1, psi2 = self._weights()
