@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxcop.base.runtime import bucket, cores, jit_for_threads, on_cpu, padded, parallel_map
 from jaxcop.numerics.binning import read
+from jaxcop.numerics.elementary import once
 
 # Rows are padded to a multiple of this, and elementwise work is cut into tiles of it.
 TILE = 512
@@ -51,16 +52,20 @@ def _run_batch(function: Any, options: Any, in_turn: bool, count: Array, jobs: A
 
     # On a CPU one job fills the cache, and taking them in turn spends nothing on padding or on waiting
     # for the slowest to converge.
-    def step(j: Array, results: Any) -> Any:
-        result = one(jax.tree.map(lambda leaf: leaf[j], jobs))
-        return jax.tree.map(lambda all_, new: lax.dynamic_update_index_in_dim(all_, new, j, 0), results, result)
+    # Each result is stored a step later, since arithmetic that is fused into a store becomes scalar code.
+    def store(results: Any, j: Array, last: Any) -> Any:
+        return jax.tree.map(lambda old, new: lax.dynamic_update_index_in_dim(old, new, j, 0), results, last)
 
-    shapes = jax.eval_shape(one, jax.tree.map(lambda leaf: leaf[0], jobs))
-    return lax.fori_loop(0, count, step, jax.tree.map(lambda x: jnp.zeros((len(jobs[0]), *x.shape), x.dtype), shapes))
+    def step(j: Array, carry: Any) -> Any:
+        return store(*carry), j, one(jax.tree.map(lambda leaf: leaf[j], jobs))
+
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, jax.tree.map(lambda leaf: leaf[0], jobs)))
+    results = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(jobs[0]), *leaf.shape)), blank)
+    return store(*lax.fori_loop(np.int32(0), count, step, (results, np.int32(0), blank)))
 
 
 def batch_size(rows: int) -> int:
-    elements, most = (2**16, 32) if on_cpu() else (2**24, 2**24 // 4096)
+    elements, most = (2**15, 16) if on_cpu() else (2**24, 2**24 // 4096)
     return int(np.clip(2 ** int(np.log2(max(elements // rows, 1))), 1, most))
 
 
@@ -105,4 +110,5 @@ def gathered(batches: list[tuple[slice, Any]]) -> Any:
 def observed(scores: Array, weights: Array) -> tuple[Array, Array, Array]:
     """An edge's two scores and its weights, with missing rows replaced before they meet any arithmetic."""
     present = ~jnp.isnan(scores[0] + scores[1])
-    return jnp.where(present, scores[0], 0), jnp.where(present, scores[1], 0), jnp.where(present, weights, 0)
+    z1, z2, weights = (once(jnp.where(present, x, 0)) for x in (scores[0], scores[1], weights))
+    return z1, z2, weights

@@ -10,9 +10,9 @@ from jax import Array
 from jaxcop.base.inputs import FEWEST_ROWS
 from jaxcop.base.runtime import float_type
 from jaxcop.fitting.batches import Work, gathered, observed, run_batches
-from jaxcop.fitting.conditioning import Group
+from jaxcop.fitting.conditioning import Group, select
 from jaxcop.fitting.polish import RowWeights, polish
-from jaxcop.fitting.screen import Screened, candidates, screen
+from jaxcop.fitting.screen import Screened, binned, candidates, screen
 from jaxcop.numerics.normal import Score
 from jaxcop.pairs import Independence, Kernel, PairCopula, smoothing
 from jaxcop.pairs.oriented import Oriented, orientation
@@ -40,13 +40,21 @@ class _Entry(NamedTuple):
     gain: np.ndarray
 
 
-def _describe(scores: Array, _: Any, weights: Array) -> tuple[Array, Array, Array]:
+class _Facts(NamedTuple):
+    """What one pass over each edge's rows tells."""
+
+    rows: Any
+    usable: Any
+    rho: Any
+    counts: Any
+
+
+def _describe(screening: bool, scores: Array, _: Any, weights: Array) -> _Facts:
     z1, z2, weights = observed(scores, weights)
-
-    def varies(z: Array) -> Array:
-        return jnp.where(weights > 0, z, -jnp.inf).max() > jnp.where(weights > 0, z, jnp.inf).min()
-
-    return jnp.sum(weights > 0), smoothing.correlation(z1, z2, weights), varies(z1) & varies(z2)
+    present, first = weights > 0, jnp.argmax(weights)
+    varies = jnp.any(present & (z1 != z1[first])) & jnp.any(present & (z2 != z2[first]))
+    counts = binned(z1, z2, weights) if screening else None
+    return _Facts(present.sum(), varies & (present.sum() >= FEWEST_ROWS), smoothing.correlation(z1, z2, weights), counts)
 
 
 def _cost(family: type[PairCopula]) -> float:
@@ -59,13 +67,13 @@ def _entry_fee(gain: np.ndarray) -> float:
     return max(float(np.log((1 + np.sum(gain < 1)) / (1 + np.sum(gain >= 1)))), 0)
 
 
-def _shortlist(screened: list[Screened], costs: np.ndarray, strong: np.ndarray, floor: float) -> list[np.ndarray]:
+def _shortlist(screened: list[Screened], costs: np.ndarray, strong: np.ndarray, optional: bool, n: float) -> list[np.ndarray]:
     """For each family, the edges and rotations that might still win once polished."""
     gains = [found.log_likelihood - cost for found, cost in zip(screened, costs, strict=True)]
     by_family = np.stack([gain.max(axis=1) for gain in gains], axis=1)
     best = by_family.max(axis=1)
-    # Polishing gains more where the dependence is stronger, since the screened values lie further apart.
-    cut = np.maximum(best, floor) - 1 - 0.03 * np.abs(best)
+    # What polishing can add to a screened value grows with the rows and with the dependence.
+    cut = np.maximum(best, _entry_fee(best) if optional else -np.inf) - 0.6 - 1e-4 * n - 0.03 * np.abs(best)
     cut = np.maximum(cut, np.sort(by_family, axis=1)[:, -_MOST_POLISHED:][:, 0])
     chosen = []
     for gain in gains:
@@ -76,18 +84,15 @@ def _shortlist(screened: list[Screened], costs: np.ndarray, strong: np.ndarray, 
 
 
 def _parametric(
-    scores: Array, inputs: np.ndarray, weights: Array, settings: Settings, facts: Any, compile_all: bool
+    scores: Array, inputs: np.ndarray, weights: Array, settings: Settings, facts: _Facts, compile_all: bool
 ) -> list[_Entry]:
-    usable, strength = facts
     families = [family for family in settings.families if family._parameters()]
-    if not families:
-        return []
-    screened = screen(scores, inputs, weights, families)
+    screened = screen(facts.counts, families)
     costs = np.array([_cost(family) for family in families])
-    shortlist = _shortlist(screened, costs, strength > _STRONG, 0 if Independence in settings.families else -np.inf)
+    shortlist = _shortlist(screened, costs, np.abs(facts.rho) > _STRONG, Independence in settings.families, np.sum(np.asarray(weights)))
     starts, works, shared = [], [], RowWeights.of(weights)
     for found, chosen, (members, _) in zip(screened, shortlist, candidates(families), strict=True):
-        edges, turns = np.nonzero(chosen & usable[:, None])
+        edges, turns = np.nonzero(chosen & facts.usable[:, None])
         starts.append(Group(edges, 90 * turns, select(members, found.member[edges, turns])))
         oriented = Oriented(starts[-1].stack, *orientation(90 * turns, np.zeros(len(edges), bool)))
         works.append(Work(polish, (settings.optimizer,), scores, inputs[edges], oriented, shared, len(shared.values)))
@@ -115,20 +120,15 @@ def _smooth(bins: int, size: int, scores: Array, rival: Array, weights: Array) -
     return jax.lax.cond(held_out + 2 * jnp.sqrt(dof) + 0.02 * jnp.abs(held_out) > rival, finish, give_up)
 
 
-def _kernel(scores: Array, inputs: np.ndarray, weights: Array, facts: Any, rival: np.ndarray) -> list[_Entry]:
-    usable, strength = facts
-    sizes, entries = smoothing.grid_size(strength), []
+def _kernel(scores: Array, inputs: np.ndarray, weights: Array, facts: _Facts, rival: np.ndarray) -> list[_Entry]:
+    sizes, entries = smoothing.grid_size(facts.rho), []
     bins = smoothing.bins_for(np.sum(np.asarray(weights)))
-    for size in np.union1d(sizes[usable], [smoothing.GRID_SIZE]).tolist():
-        edges = np.flatnonzero(usable & (sizes == size))
+    for size in np.union1d(sizes[facts.usable], [smoothing.GRID_SIZE]).tolist():
+        edges = np.flatnonzero(facts.usable & (sizes == size))
         work = Work(_smooth, (bins, size), scores, inputs[edges], rival[edges].astype(float_type()), weights)
         stack, gain = gathered(*run_batches([work], compile_all=True))
         entries.append(_Entry(Group(edges, 0 * edges, stack), gain))
     return entries
-
-
-def select(stack: PairCopula, members: np.ndarray) -> PairCopula:
-    return jax.tree.map(lambda leaf: leaf[members], stack)
 
 
 def _best(entries: list[_Entry], floor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -148,10 +148,10 @@ def fit_edges(scores: Array, inputs: np.ndarray, weights: Array, settings: Setti
     Candidates compete on their likelihood out of sample: by a penalty for each parameter, or for the
     kernel by leaving one row out. An edge with too few rows or a constant variable is independence.
     """
-    rows, rho, varies = gathered(*run_batches([Work(_describe, (), scores, inputs, (), weights)]))
-    facts = (rows >= FEWEST_ROWS) & varies, np.abs(rho)
-    floor = np.where(facts[0] & (Independence not in settings.families), -np.inf, 0)
-    entries = _parametric(scores, inputs, weights, settings, facts, compile_all)
+    screening = any(family._parameters() for family in settings.families)
+    facts = gathered(*run_batches([Work(_describe, (screening,), scores, inputs, (), weights)]))
+    floor = np.where(facts.usable & (Independence not in settings.families), -np.inf, 0)
+    entries = _parametric(scores, inputs, weights, settings, facts, compile_all) if screening else []
     if Kernel in settings.families:
         entries += _kernel(scores, inputs, weights, facts, _best(entries, floor)[0])
     gain, winner = _best(entries, floor)
@@ -161,4 +161,4 @@ def fit_edges(scores: Array, inputs: np.ndarray, weights: Array, settings: Setti
     for number, (group, _) in enumerate(entries):
         members = winner[kept & (winner[:, 0] == number), 1]
         groups.append(Group(group.edges[members], group.rotation[members], select(group.stack, members)))
-    return FittedEdges(groups, float(np.sum(gain[kept] - fee * (gain[kept] > 0)) - fee), rows)
+    return FittedEdges(groups, float(np.sum(gain[kept] - fee * (gain[kept] > 0)) - fee), facts.rows)

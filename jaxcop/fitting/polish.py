@@ -10,6 +10,8 @@ from jax import Array
 
 from jaxcop.base.runtime import float_type, on_cpu, padded
 from jaxcop.fitting.batches import TILE, observed
+from jaxcop.numerics.binning import read
+from jaxcop.numerics.elementary import once
 from jaxcop.numerics.normal import Score
 from jaxcop.numerics.solver import Evaluation, minimise
 from jaxcop.pairs import PairCopula
@@ -60,15 +62,20 @@ def polish(optimizer: Any, scores: Array, start: Oriented, weights: RowWeights) 
     data = [column.reshape(-1, len(z1) if whole else TILE) for column in columns]
 
     def evaluate(x: Array) -> Evaluation:
-        def add(tile: Array, moments: Array) -> Array:
-            a, b, share = (column[tile] for column in data)
-            value, linear = jax.linearize(lambda x: _member(start.pair, x)._conditional(Score.of(a), Score.of(b))[0], x)
-            slopes = [linear(unit) for unit in np.eye(len(x), dtype=x.dtype)]
-            rows = jnp.stack([value, *slopes, jnp.ones_like(value)])
-            return moments + jnp.matmul(rows * share, rows.T, precision="highest")
+        pairs = np.triu_indices(len(x))
 
-        moments = jax.lax.fori_loop(0, 1 if whole else weights.tiles, add, jnp.zeros((len(x) + 2,) * 2, x.dtype))
-        return Evaluation(x, -moments[-1, 0], -moments[-1, 1:-1], moments[1:-1, 1:-1])
+        def add(tile: Array, sums: list[Array]) -> list[Array]:
+            a, b, share = (once(read(column, tile)) for column in data)
+            value, linear = jax.linearize(lambda x: _member(start.pair, x)._conditional(Score.of(a), Score.of(b))[0], x)
+            slopes = [once(linear(unit)) for unit in np.eye(len(x), dtype=x.dtype)]
+            terms = [value, *slopes, *(slopes[i] * slopes[j] for i, j in zip(*pairs, strict=True))]
+            return [old + share * term for old, term in zip(sums, terms, strict=True)]
+
+        zeros = [jnp.zeros_like(data[0][0])] * (1 + len(x) + len(pairs[0]))
+        sums = jnp.stack([part.sum() for part in jax.lax.fori_loop(0, 1 if whole else weights.tiles, add, zeros)])
+        place = np.zeros((len(x), len(x)), int)
+        place[pairs] = place[pairs[::-1]] = np.arange(1 + len(x), len(sums))
+        return Evaluation(x, -sums[0], -sums[1 : 1 + len(x)], sums[place])
 
     specs, box = start.pair._parameters(), _box(type(start.pair))
     x = jnp.stack([spec.warp.forward(getattr(start.pair, name)) for name, spec in specs.items()])

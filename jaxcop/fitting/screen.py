@@ -11,8 +11,8 @@ from jax import Array
 from scipy import special
 
 from jaxcop.base.runtime import float_type, jit_for_threads, padded, parallel_map
-from jaxcop.fitting.batches import TILE, Work, batch_size, gathered, observed, run_batches
-from jaxcop.fitting.conditioning import tile_work
+from jaxcop.fitting.batches import TILE, batch_size, gathered, run_batches
+from jaxcop.fitting.conditioning import select, tile_work
 from jaxcop.numerics.binning import Position, bin_counts
 from jaxcop.pairs import PairCopula
 from jaxcop.pairs.oriented import Oriented, orientation
@@ -58,26 +58,28 @@ def candidates(families: Sequence[type[PairCopula]]) -> list[Candidates]:
             oriented = Oriented(stack, *orientation(zeros, zeros > 0))
             works.append(tile_work(knots, np.c_[zeros, zeros + 1], oriented, _SIZE**2 // TILE))
         for family, stack, batches in zip(new, stacks, run_batches(works), strict=True):
-            table = _for_binned_data(gathered(batches)[0].reshape(-1, _SIZE, _SIZE))
-            _candidates[family, float_type()] = Candidates(stack, jax.device_put((table, np.float32(stack._search_cost()))))
+            members, table = _for_binned_data(gathered(batches)[0].reshape(-1, _SIZE, _SIZE))
+            stack = select(stack, members)
+            cost = np.float32(stack._search_cost())
+            _candidates[family, float_type()] = Candidates(stack, jax.device_put((table, cost)))
     return [_candidates[family, float_type()] for family in families]
 
 
-def _for_binned_data(table: np.ndarray) -> np.ndarray:
-    """Correct log-densities at the knots for the two ways in which binning misleads."""
+def _for_binned_data(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The members that the grid resolves, and their log-densities corrected for binning."""
     # A ridge thinner than a cell looks a whole cell wide where it meets the knots, which adds mass.
     mass = special.softmax(-(np.linspace(-_REACH, _REACH, _SIZE) ** 2) / 2)
     excess = special.logsumexp(table, axis=(1, 2), b=np.outer(mass, mass), keepdims=True)
-    table = table - np.maximum(excess, 0)
+    members = np.flatnonzero(excess < 0.05)
+    table = (table - np.maximum(excess, 0))[members]
     # Linear interpolation has a mean error, which would favour weaker dependence.
     for axis in (1, 2):
         ends = [(1, 1) if each == axis else (0, 0) for each in range(3)]
         table = table - np.pad(np.diff(table, 2, axis), ends, "edge") / 12
-    return table.reshape(len(table), -1).T.astype(np.float32, order="C")
+    return members, table.reshape(len(table), -1).T.astype(np.float32, order="C")
 
 
-def _counts(scores: Array, _: Any, weights: Array) -> Array:
-    z1, z2, weights = observed(scores, weights)
+def binned(z1: Array, z2: Array, weights: Array) -> Array:
     return bin_counts(Position.of(z1, _REACH, _SIZE), Position.of(z2, _REACH, _SIZE), weights, _SIZE)
 
 
@@ -90,11 +92,10 @@ def _best(rotations: tuple[int, ...], counts: Array, tables: list[Any]) -> list[
     return [(score.max(axis=-1), score.argmax(axis=-1)) for score in scores]
 
 
-def screen(scores: Array, inputs: np.ndarray, weights: Array, families: Sequence[type[PairCopula]]) -> list[Screened]:
+def screen(counts: np.ndarray, families: Sequence[type[PairCopula]]) -> list[Screened]:
     tables = [found.table for found in candidates(families)]
     rotations = tuple(len(family._rotations) for family in families)
-    counts = gathered(*run_batches([Work(_counts, (), scores, inputs, (), weights)]))
     size = batch_size(4096)
-    parts = [slice(start, min(start + size, len(inputs))) for start in range(0, len(inputs), size)]
+    parts = [slice(start, min(start + size, len(counts))) for start in range(0, len(counts), size)]
     found = parallel_map(lambda part: (part, _best(rotations, padded(counts[part], [size]), tables)), parts)
     return [Screened(*best) for best in gathered(found)]

@@ -4,6 +4,7 @@ The h-functions, their inverses and the cdf are then exact integrals of the dens
 """
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -16,7 +17,7 @@ from jaxcop.base.parameters import Interval
 from jaxcop.base.runtime import float_type
 from jaxcop.numerics import normal
 from jaxcop.numerics.binning import read
-from jaxcop.numerics.elementary import log, magnitude
+from jaxcop.numerics.elementary import log, magnitude, once
 from jaxcop.numerics.normal import Score
 from jaxcop.pairs.base import PairCopula
 from jaxcop.pairs.oriented import Oriented
@@ -57,8 +58,14 @@ class _Place(NamedTuple):
     right: Array
 
 
-def _take(table: Any, index: Array) -> Array:
-    return read(jnp.ravel(table), index)
+def _take(table: Any, index: Array, *offsets: int) -> Sequence[Array]:
+    """The flat table at `index` plus each offset.
+
+    One gather with several readers stays a kernel of its own. Fused into the arithmetic, it would make all
+    of that scalar code.
+    """
+    shifts = np.reshape(np.int32(offsets), (-1, *[1] * index.ndim))
+    return jnp.unstack(once(read(jnp.ravel(table), index + shifts)))
 
 
 class GridCopula(PairCopula):
@@ -94,55 +101,62 @@ class GridCopula(PairCopula):
         depth = jnp.minimum(magnitude(z), _FLAT)
         cell = jnp.clip((self._reach - depth) * ((size - 1) / (2 * self._reach)), 0, size - 2).astype(np.int32)
         p = normal.tail(depth).value
-        outer, inner = p - _take(u, cell), _take(u, cell + 1) - p
-        lower = z < 0
-        return _Place(jnp.where(lower, cell, size - 2 - cell), *_ordered(lower, outer, inner))
+        (outer, inner), lower = _take(u, cell, 0, 1), z < 0
+        return _Place(jnp.where(lower, cell, size - 2 - cell), *_ordered(lower, p - outer, inner - p))
 
-    def _section(self, a: Score) -> tuple[Any, Any]:
-        """Given `a`, the density at knot j, and the mass below (side 0) or above (side 1) that knot."""
+    def _section(self, a: Score) -> Callable[..., list[Array]]:
+        """Given `a`, a reader of three lists laid end to end: at each knot the density, the mass below it, and
+        the mass above it."""
         size, below = len(self.grid), self._knots.below
         grid = self.grid + float(np.finfo(self.grid.dtype).tiny) ** 0.4  # A zero would have no logarithm.
-        masses = _matmul(grid, np.c_[below, below[::-1, ::-1]])
+        table = jnp.concatenate([grid, _matmul(grid, np.c_[below, below[::-1, ::-1]])], axis=1)
         row, left, right = self._locate(a.z)
         share = left / (left + right)
 
-        def mix(table: Array, column: Array) -> Array:
-            index = row * table.shape[1] + column
-            return (1 - share) * _take(table, index) + share * _take(table, index + table.shape[1])
+        def at(column: Array | int, *offsets: int) -> list[Array]:
+            both = [offset + line * 3 * size for offset in offsets for line in (0, 1)]
+            values = _take(table, row * 3 * size + column, *both)
+            return [(1 - share) * x + share * y for x, y in zip(values[::2], values[1::2], strict=True)]
 
-        return functools.partial(mix, grid), lambda side, j: mix(masses, side * size + j)
+        return at
 
     def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
-        (density_at, mass), (cell, left, right) = self._section(a), self._locate(b.z)
-        start, end = density_at(cell), density_at(cell + 1)
+        size, (cell, left, right) = len(self.grid), self._locate(b.z)
+        start, end, before, after = self._section(a)(cell, 0, 1, size, 2 * size + 1)
         density = (start * right + end * left) / (left + right)
-        below = mass(0, cell) + left * (start + density) / 2
-        above = mass(1, cell + 1) + right * (end + density) / 2
+        below = before + left * (start + density) / 2
+        above = after + right * (end + density) / 2
         lower = below < above
         log_tail = log(jnp.where(lower, below, above) / (below + above)) + _beyond(b.z)
         return log(density), normal.signed(lower, log_tail)
 
     def _inverse(self, a: Score, p: Score) -> Array:
-        size, (density_at, mass) = len(self.grid), self._section(a)
-        # Work inward from the end that p is nearer to.
-        side = (p.z >= 0).astype(np.int32)
+        size, at = len(self.grid), self._section(a)
+        lower = p.z < 0
 
-        def knot(count: Array) -> Array:
-            return jnp.where(side == 0, count, size - 1 - count)
+        def mass_column(count: Array) -> Array:
+            """Work inward from the end that p is nearer to, `count` knots."""
+            return jnp.where(lower, size + count, 3 * size - 1 - count)
 
-        target = normal.tail(jnp.minimum(magnitude(p.z), _FLAT)).value * mass(0, size - 1)
-        cell = jnp.zeros(target.shape, np.int32)
-        for bit in reversed(range((size - 2).bit_length())):
-            further = jnp.minimum(cell + 2**bit, size - 2)
-            cell = jnp.where(mass(side, knot(further)) <= target, further, cell)
-        rest, width = target - mass(side, knot(cell)), _take(self._knots.widths, cell)
-        start, end = density_at(knot(cell)), density_at(knot(cell + 1))
+        target = once(normal.tail(jnp.minimum(magnitude(p.z), _FLAT)).value * at(2 * size, 0)[0])
+
+        def halve(bit: Array, cell: Array) -> Array:
+            further = jnp.minimum(cell + (top >> bit).astype(np.int32), size - 2)
+            return jnp.where(at(mass_column(further), 0)[0] <= target, further, cell)
+
+        bits = (size - 2).bit_length()
+        top = 2 ** (bits - 1)
+        cell = jax.lax.fori_loop(0, bits, halve, jnp.zeros(target.shape, np.int32))
+        rest = target - at(mass_column(cell), 0)[0]
+        start, end = _ordered(lower, *at(jnp.where(lower, cell, size - 2 - cell), 0, 1))
+        axis = self._knots
+        width, outside, opposite = _take(np.r_[axis.widths, axis.u[:-1], axis.u[-2::-1]], cell, 0, size - 1, 2 * size - 2)
         density = jnp.sqrt(jnp.maximum(start**2 + 2 * rest * (end - start) / width, jnp.minimum(start, end) ** 2))
         into = 2 * rest / (start + density)
-        behind = _take(self._knots.u, cell) + into
-        ahead = _take(self._knots.u, size - 2 - cell) + jnp.maximum(width - into, 1e-7 * width)
+        behind = outside + into
+        ahead = opposite + jnp.maximum(width - into, 1e-7 * width)
         near = behind < ahead
-        return normal.signed(near == (side == 0), log(jnp.where(near, behind, ahead)) + _beyond(p.z))
+        return normal.signed(near == lower, log(jnp.where(near, behind, ahead)) + _beyond(p.z))
 
     def _cdf(self, oriented: Oriented, z1: Array, z2: Array) -> Array:
         def integrals(z: Array) -> Array:
