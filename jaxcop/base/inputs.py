@@ -1,6 +1,8 @@
 """Checks of what users pass in. Concrete bad values raise; traced ones become NaN further on."""
 
+import contextlib
 import operator
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import jax
@@ -141,3 +143,14 @@ def as_key(key: Any) -> jax.Array:
     if dtype is not None and dtype == np.uint32 and key.ndim == 1:
         return jax.random.wrap_key_data(key)
     raise TypeError(f"key must be one JAX PRNG key, such as jax.random.key(0), but is {key!r}.")
+
+
+@contextlib.contextmanager
+def parsing(problem: str) -> Iterator[None]:
+    """Turn whatever a malformed document trips over into one ValueError that starts with `problem`."""
+    try:
+        yield
+    except KeyError as error:
+        raise ValueError(f"{problem}: it has no entry {error}.") from None
+    except (ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"{problem}: {str(error)[:400].rstrip('.')}.") from None

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxcop.base.inputs import FEWEST_ROWS, Scale, as_choice, as_numbers, check_table
-from jaxcop.base.runtime import bucket, float_type, is_eager, padded
+from jaxcop.base.runtime import bucket, float_type, is_eager, is_traced, padded
 from jaxcop.fitting.batches import padded_rows
 from jaxcop.numerics import normal
 from jaxcop.pairs import Independence, Kernel, PairCopula
 from jaxcop.pairs.registry import FITTED, PARAMETRIC
+from jaxcop.vine.model import Vine
+from jaxcop.vine.structure import Structure
 
 _PRESETS = {"all": FITTED, "parametric": (Independence, *PARAMETRIC), "kernel": (Independence, Kernel)}
 
@@ -29,30 +32,61 @@ def as_families(families: str | Sequence[str]) -> tuple[type[PairCopula], ...]:
     return tuple(family for name, family in known.items() if name in names)
 
 
-def as_weights(weights: Any, n: int) -> np.ndarray:
+def as_weights(weights: Any, n: int) -> Any:
     """Weights that sum to their effective number of rows, so that their scale does not matter."""
     weights = np.ones(n) if weights is None else as_numbers(weights, "weights").astype(float)
     if weights.shape != (n,):
         raise ValueError(f"weights must have shape ({n},), one for each row, but has shape {weights.shape}.")
-    if not (valid := np.isfinite(weights) & (weights >= 0)).all():
+    valid = (weights >= 0) & (weights < np.inf)
+    if is_traced(weights):
+        weights = jnp.where(valid, weights, jnp.nan)
+    elif not valid.all():
         row = valid.argmin()
         raise ValueError(f"weights must be finite and at least 0, but is {weights[row]} in row {row}.")
-    if (count := np.count_nonzero(weights)) < FEWEST_ROWS:
+    elif (count := np.count_nonzero(weights)) < FEWEST_ROWS:
         raise ValueError(f"weights leaves too few rows: {count} are positive, and a fit needs {FEWEST_ROWS}.")
     weights = weights / weights.max()
-    return weights * weights.sum() / np.sum(weights**2)
+    return weights * weights.sum() / (weights**2).sum()
 
 
-_as_scores = jax.jit(normal.as_scores, static_argnums=1, donate_argnums=0)
+def as_vine(model: Any, caller: str) -> Vine:
+    """A pair is the vine of one edge."""
+    if not isinstance(model, Vine | PairCopula):
+        raise TypeError(f"{caller} takes a Vine or a pair copula and then the data, not a {type(model).__name__}.")
+    if model.batch_shape:
+        raise ValueError(f"{caller} cannot take parameters that vary by row. For many models, use jax.vmap.")
+    return model if isinstance(model, Vine) else Vine(Structure.dvine([0, 1]), [[model]])
+
+
+def _require_eager(caller: str) -> None:
+    if not is_eager():
+        raise TypeError(
+            f"{caller} runs on the host, so it cannot be under jit, vmap or grad. Fit once outside, and call "
+            "jaxcop.refit(model, u) inside."
+        )
+
+
+def complete_scores(model: Any, data: Any, scale: Scale, caller: str) -> np.ndarray:
+    """Scores on the host, for methods that need each row's joint density."""
+    _require_eager(caller)
+    if not isinstance(model, Vine | PairCopula):
+        raise TypeError(f"{caller} takes a model and then the data, not a {type(model).__name__}.")
+    rows, are_scores = normal.checked_rows(data, model.dim, scale)
+    check_table(rows)
+    if (incomplete := np.isnan(rows).any(axis=1)).any():
+        raise ValueError(
+            f"{caller} needs complete rows, but {incomplete.sum()} have a NaN, the first being row "
+            f"{incomplete.argmax()}. Pass u[~np.isnan(u).any(axis=1)]."
+        )
+    return np.asarray(_as_scores(rows, are_scores))
+
+
+_as_scores = jax.jit(normal.as_scores, static_argnums=1)
 
 
 def as_data(u: Any, width: int | None, weights: Any, scale: Scale) -> tuple[Array, Array, int]:
     """Padded scores with a row for each variable, padded weights, and the number of variables."""
-    if not is_eager():
-        raise TypeError(
-            "Choosing families and trees runs on the host, so it cannot be under jit, vmap or grad. Fit once "
-            "outside, and call jaxcop.refit(vine, u) inside."
-        )
+    _require_eager("Choosing families")
     rows, are_scores = normal.checked_rows(u, width, scale)
     check_table(rows)
     n, dim = rows.shape

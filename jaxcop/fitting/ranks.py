@@ -1,5 +1,6 @@
 """From data to the copula scale."""
 
+import functools
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcop.base.inputs import as_columns, as_key
+from jaxcop.base.parameters import Interval
 from jaxcop.base.runtime import float_type, is_traced, parallel_map
 
 
@@ -53,3 +55,38 @@ def _traced_ranks(column: Array, noise: Array | None) -> Array:
     else:
         ranks = jnp.argsort(jnp.lexsort((noise, column))) + 1
     return jnp.where(present & ~jnp.isinf(column), ranks / (present.sum() + 1), jnp.nan).astype(float_type())
+
+
+def soft_pseudo_obs(x: ArrayLike, bandwidth: ArrayLike = 0.05) -> Array:
+    """A smooth stand-in for `pseudo_obs`, through which gradients reach `x`.
+
+    The step in each comparison of two values becomes a Laplace cdf, whose scale is `bandwidth` times the
+    column's standard deviation. As that tends to 0 the result tends to `pseudo_obs(x)`. It takes n log n
+    time. NaN stays NaN.
+    """
+    columns, shape = as_columns(x, "x")
+    width = Interval(0).check(bandwidth, "bandwidth")
+    if not is_traced(columns):
+        # float32 could not hold the differences between values that share a large offset.
+        wide = np.array(columns, float)
+        columns = wide - np.fmin.reduce(wide, axis=1, keepdims=True, initial=np.inf)
+    return _soft_ranks(jnp.asarray(columns, float_type()), width).T.reshape(shape)
+
+
+@jax.jit
+@functools.partial(jax.vmap, in_axes=(0, None))
+def _soft_ranks(column: Array, bandwidth: Array) -> Array:
+    order = jnp.argsort(column)
+    present = ~jnp.isnan(column[order])
+    values, count = jnp.where(present, column[order], 0), jnp.maximum(present.sum(), 1)
+    variance = jnp.sum(jnp.where(present, values - values.sum() / count, 0) ** 2) / count
+    scale = jnp.where(bandwidth > 0, bandwidth, jnp.nan) * jnp.sqrt(jnp.where(variance == 0, 1, variance))
+    decay = jnp.exp(-jnp.where(present[1:], jnp.diff(values), 0) / scale) * present[1:]
+
+    # The sum over earlier values of exp(-distance / scale) obeys s[i + 1] = decay[i] (s[i] + 1).
+    def compose(first: tuple[Array, Array], then: tuple[Array, Array]) -> tuple[Array, Array]:
+        return first[0] * then[0], first[1] * then[0] + then[1]
+
+    below, above = (jax.lax.associative_scan(compose, (decay, decay), reverse=back)[1] for back in (False, True))
+    ranks = jnp.arange(1, len(column) + 1) + (jnp.pad(above, (0, 1)) - jnp.pad(below, (1, 0))) / 2
+    return jnp.zeros_like(column).at[order].set(jnp.where(present, ranks / (count + 1), jnp.nan), unique_indices=True)

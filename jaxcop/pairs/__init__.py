@@ -6,5 +6,10 @@ from jaxcop.pairs.bb import BB1, BB6, BB7, BB8
 from jaxcop.pairs.elliptical import Gaussian, Student
 from jaxcop.pairs.frank import Frank
 from jaxcop.pairs.independence import Independence
-from jaxcop.pairs.tawn import Tawn
 from jaxcop.pairs.kernel import Kernel
+from jaxcop.pairs.tawn import Tawn
+from jaxcop.pairs.tll import TLL
+
+__all__ = [
+    "BB1", "BB6", "BB7", "BB8", "TLL", "Clayton", "Frank", "Gaussian", "Gumbel", "Independence", "Joe", "Kernel", "PairCopula", "Student", "Tawn",
+]

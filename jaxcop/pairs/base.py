@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxcop.base.inputs import Scale, as_count, as_key, is_normal
 from jaxcop.base.model import Model
-from jaxcop.base.parameters import Parameter
+from jaxcop.base.parameters import Interval, Parameter
 from jaxcop.base.runtime import float_type, is_traced
 from jaxcop.base.unconstrained import from_free, to_free
 from jaxcop.numerics import normal
@@ -33,6 +33,7 @@ class PairCopula(Model):
     that it may replace with closed forms. All of them describe the unrotated family.
     """
 
+    dim: ClassVar[int] = 2
     # The parameter that `from_tau` and `from_spearman` solve for.
     _strength: ClassVar[str | None] = None
     # The rotations that a fit tries.
@@ -72,16 +73,27 @@ class PairCopula(Model):
         return 0.0, 0.0
 
     def __post_init__(self) -> None:
-        for name, spec in self._parameters().items():
-            label = f"{type(self).__name__}'s {name}"
-            self.__dict__[name] = spec.domain.check(getattr(self, name), label, self._advice(name))
+        self.__dict__.update(self._checked(self.__dict__))
+        self._check_shapes()
+
+    @classmethod
+    def _checked(cls, values: dict[str, Any]) -> dict[str, Array]:
+        domains = cls._domains().items()
+        return {name: domain.check(values[name], f"{cls.__name__}'s {name}", cls._advice(name)) for name, domain in domains}
+
+    @classmethod
+    def _domains(cls) -> dict[str, Interval]:
+        return {name: spec.domain for name, spec in cls._parameters().items()}
+
+    def _check_shapes(self) -> None:
         shapes = {name: getattr(self, name).shape for name in self._parameters()}
         try:
             np.broadcast_shapes(*shapes.values())
         except ValueError:
             raise ValueError(f"The parameters' shapes must broadcast together, but are {shapes}.") from None
 
-    def _advice(self, name: str) -> str:
+    @classmethod
+    def _advice(cls, name: str) -> str:
         """What to add to the error for an invalid parameter."""
         return ""
 

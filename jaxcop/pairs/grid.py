@@ -4,8 +4,9 @@ The h-functions, their inverses and the cdf are then exact integrals of the dens
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +14,17 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from jaxcop.base.parameters import Interval
-from jaxcop.base.runtime import float_type
+from jaxcop.base.parameters import Interval, at_least
+from jaxcop.base.runtime import float_type, is_traced
 from jaxcop.numerics import normal
 from jaxcop.numerics.binning import read
 from jaxcop.numerics.elementary import log, magnitude, once
 from jaxcop.numerics.normal import Score
 from jaxcop.pairs.base import PairCopula
 from jaxcop.pairs.oriented import Oriented
+
+if TYPE_CHECKING:
+    from jaxcop.pairs.smoothing import Estimate
 
 # Past this score the density is constant to the last bit, so probabilities are scaled, not computed.
 _FLAT = 9.0
@@ -78,18 +82,38 @@ class GridCopula(PairCopula):
     _reach: ClassVar[float]
 
     def __post_init__(self) -> None:
-        name = type(self).__name__
-        grid = Interval(0, ends="[)").check(self.grid, f"{name}'s grid")
-        if grid.ndim != 2 or grid.shape[0] != grid.shape[1] or len(grid) < 3:
-            raise ValueError(f"{name}'s grid must be a square of side 3 or more, but has shape {grid.shape}.")
-        dof = (len(grid) - 1) ** 2 if self.dof is None else self.dof
-        self.__dict__.update(grid=grid, dof=Interval(0, ends="[)").check(dof, f"{name}'s dof"))
+        if self.dof is None:
+            self.__dict__["dof"] = math.prod(size - 1 for size in np.shape(self.grid))
+        super().__post_init__()
+
+    @classmethod
+    def _domains(cls) -> dict[str, Interval]:
+        return {"grid": at_least(0), "dof": at_least(0)}
+
+    def _check_shapes(self) -> None:
+        name, shape = type(self).__name__, self.grid.shape
+        if len(shape) != 2 or shape[0] != shape[1] or shape[0] < 3:
+            raise ValueError(f"{name}'s grid must be a square of side 3 or more, but has shape {shape}.")
         if self.dof.ndim:
             raise ValueError(f"{name}'s dof must be one number, but has shape {self.dof.shape}.")
 
+    @classmethod
+    def _of(cls, estimate: "Estimate", dof: Array, size: int) -> Self:
+        axis = knots(size, cls._reach, float_type())
+        return cls._unchecked(grid=with_uniform_margins(estimate.on(axis), axis.masses), dof=dof)
+
+    def _free(self, grids: bool) -> dict[str, Array]:
+        return {"grid": jnp.log(self.grid + np.finfo(self.grid.dtype).tiny)} if grids else {}
+
+    def _from_free(self, free: dict[str, Array]) -> Self:
+        if not free:
+            return self
+        values = jnp.exp(jnp.clip(free["grid"], -40, 20))
+        return self._replace(grid=with_uniform_margins(values, self._knots.masses))
+
     @property
     def num_params(self) -> float:
-        return float(np.sum(np.asarray(self.dof)))
+        return self.dof.sum() if is_traced(self.dof) else float(np.sum(np.asarray(self.dof)))  # pyright: ignore
 
     @property
     def _knots(self) -> Knots:

@@ -11,10 +11,10 @@ from jax.typing import ArrayLike
 
 from jaxcop.base.inputs import Scale, check_table
 from jaxcop.base.parameters import Interval
-from jaxcop.base.runtime import float_type, is_eager, is_traced
+from jaxcop.base.runtime import is_eager, is_traced
 from jaxcop.numerics import normal
 from jaxcop.pairs import smoothing
-from jaxcop.pairs.grid import GridCopula, knots, with_uniform_margins
+from jaxcop.pairs.grid import GridCopula
 
 K = TypeVar("K", bound="Kernel")
 
@@ -63,20 +63,6 @@ class Kernel(GridCopula):
         z1, z2, weights = _observed(rows, are_scores)
         size = int(smoothing.grid_size(np.asarray(smoothing.correlation(z1, z2, weights))))
         return _tuned(cls, smoothing.bins_for(float(weights.sum())), size, z1, z2, weights)
-
-    @classmethod
-    def _of(cls, estimate: smoothing.Estimate, dof: Array, size: int) -> Self:
-        axis = knots(size, cls._reach, float_type())
-        return cls._unchecked(grid=with_uniform_margins(estimate.on(axis), axis.masses), dof=dof)
-
-    def _free(self, grids: bool) -> dict[str, Array]:
-        return {"grid": jnp.log(self.grid + np.finfo(self.grid.dtype).tiny)} if grids else {}
-
-    def _from_free(self, free: dict[str, Array]) -> Self:
-        if not free:
-            return self
-        values = jnp.exp(jnp.clip(free["grid"], -40, 30))
-        return self._replace(grid=with_uniform_margins(values, self._knots.masses))
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -8,9 +8,10 @@ from jaxcop.pairs.frank import Frank
 from jaxcop.pairs.independence import Independence
 from jaxcop.pairs.kernel import Kernel
 from jaxcop.pairs.tawn import Tawn
+from jaxcop.pairs.tll import TLL
 
 CLASSIC: tuple[type[PairCopula], ...] = (Gaussian, Student, Clayton, Gumbel, Frank, Joe)
 PARAMETRIC: tuple[type[PairCopula], ...] = (*CLASSIC, BB1, BB6, BB7, BB8, Tawn)
 FITTED: tuple[type[PairCopula], ...] = (Independence, *PARAMETRIC, Kernel)
 
-FAMILIES: dict[str, type[PairCopula]] = {family.__name__.lower(): family for family in FITTED}
+FAMILIES: dict[str, type[PairCopula]] = {family.__name__.lower(): family for family in (*FITTED, TLL)}

@@ -33,8 +33,9 @@ class Rotatable(PairCopula):
         self.__dict__["rotation"] = int(self._rotation)
         super().__post_init__()
 
-    def _advice(self, name: str) -> str:
-        if name != self._strength:
+    @classmethod
+    def _advice(cls, name: str) -> str:
+        if name != cls._strength:
             return ""
         return " For negative dependence, keep it in that range and pass rotation=90 or 270."
 

@@ -4,6 +4,7 @@ An edge of one tree has two outputs, 2e and 2e + 1: its first variable given the
 variable given the rest. An edge of the next tree is a pair of such outputs, and that is all that is stored.
 """
 
+import bisect
 import functools
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -203,6 +204,11 @@ class Structure:
         if not 0 <= edge < self.dim - 1 - tree:
             raise IndexError(f"There is no edge {edge}: tree {tree} has {self.dim - 1 - tree}, counted from 0.")
         return count_edges(self.dim, tree) + edge
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """The tree and the edge at a `position`."""
+        tree = bisect.bisect_right(range(self.num_trees), position, key=lambda t: count_edges(self.dim, t)) - 1
+        return tree, position - count_edges(self.dim, tree)
 
     @functools.cached_property
     def _digest(self) -> bytes:

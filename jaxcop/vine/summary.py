@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxcop.base.inputs import as_count
 from jaxcop.pairs import PairCopula
-from jaxcop.vine.structure import count_edges
 
 if TYPE_CHECKING:
     from jaxcop.vine.model import Vine
@@ -18,6 +17,12 @@ class Summary(str):
 
     def __repr__(self) -> str:
         return str(self)
+
+
+def tabulate(table: list[list[str]], alignments: str) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    formats = [f"{align}{width}" for align, width in zip(alignments, widths, strict=False)]
+    return ["  ".join(map(format, row, formats)).rstrip() for row in table]
 
 
 def summarise(vine: "Vine", max_edges: int | None) -> Summary:
@@ -32,19 +37,14 @@ def summarise(vine: "Vine", max_edges: int | None) -> Summary:
     # With missing values, an edge may be independence for lack of rows, which deserves a line.
     listed = np.flatnonzero((layout.stack >= 0) | (layout.rows is not None))
     shown = listed if max_edges is None else listed[: as_count(max_edges, "max_edges")]
-    starts = [count_edges(vine.dim, tree) for tree in range(vine.num_trees)]
     table = [["tree", "edge", "variables", "copula", "tau", *([] if layout.rows is None else ["rows"])]]
     for position in shown.tolist():
-        tree = int(np.searchsorted(starts, position, side="right")) - 1
-        edge = position - starts[tree]
+        tree, edge = vine.structure.locate(position)
         pair = vine.pair(tree, edge)
         rows = [] if layout.rows is None else [str(layout.rows[position])]
         table.append([str(tree), str(edge), str(vine.structure.edge(tree, edge)), repr(pair), _tau(pair), *rows])
     if len(shown):
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for row in table:
-            cells = (f"{cell:{align}{width}}" for cell, align, width in zip(row, ">><<>>", widths, strict=False))
-            lines.append("  ".join(cells))
+        lines += tabulate(table, ">><<>>")
     if len(shown) < len(listed):
         lines.append(f"... and {len(listed) - len(shown)} more; summary(max_edges=None) lists all.")
     return Summary("\n".join(lines))

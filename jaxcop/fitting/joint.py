@@ -1,0 +1,142 @@
+"""`refine`: maximum likelihood over all parameters at once."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxcop.base.inputs import Scale, as_count
+from jaxcop.base.model import Model
+from jaxcop.base.runtime import float_type, padded
+from jaxcop.fitting.arguments import as_weights, complete_scores
+
+M = TypeVar("M", bound=Model)
+Batch = tuple[Any, Any]  # Scores, and weights that sum to about 1.
+
+# L-BFGS stops when five steps together have gained less log-likelihood than this.
+_TOLERANCE = 1e-3
+
+
+def refine(
+    model: M,
+    data: ArrayLike,
+    optimizer: optax.GradientTransformation | None = None,
+    *,
+    steps: int = 500,
+    batch_size: int | None = None,
+    weights: ArrayLike | None = None,
+    grids: bool = False,
+    scale: Scale = "uniform",
+) -> M:
+    """Maximise the likelihood of `data` over all parameters jointly. The result never fits it worse.
+
+    Args:
+        model: Where to start. Its structure, families and rotations stay.
+        data: Complete rows of shape `(n, d)`.
+        optimizer: Any Optax optimiser. The default is L-BFGS or, with minibatches, Adam with a cosine decay.
+        steps: The most steps to take.
+        batch_size: Take each step on this many rows, in a fixed shuffled order.
+        weights: One for each row, at least 0.
+        grids: Also move the values of kernel grids. They are many, so watch the fit on held-out rows.
+        scale: `"normal"` if `data` holds normal scores.
+    """
+    scores = complete_scores(model, data, scale, "refine")
+    mass, steps = as_weights(weights, len(scores)), as_count(steps, "steps")
+    if batch_size is not None and model.batch_shape:
+        raise ValueError("batch_size cannot split parameters that vary by row. Leave it out.")
+    theta, rebuild = model.unconstrained(grids)
+    if not theta.size or not steps:
+        return model
+    if not grids:
+        # A parameter on a bound has no gradient in these coordinates, so start it a little inside.
+        theta = jnp.where(jnp.abs(theta) > 14, 7 * jnp.sign(theta), theta)
+    share = mass / mass.sum()
+    if batch_size is not None:
+        optimizer = optimizer or _adam(steps)
+        theta = _descend(optimizer, rebuild, theta, _shuffled(scores, share, as_count(batch_size, "batch_size", 1)), steps)
+    elif optimizer is not None:
+        theta = _descend(optimizer, rebuild, theta, [jax.device_put((scores, share.astype(float_type())))], steps)
+    else:
+        batch = jax.device_put((scores, share.astype(float_type())))
+        theta = _lbfgs(lambda x: _loss_and_gradient(x, rebuild, batch), theta, steps, _TOLERANCE / mass.sum())
+    refined = rebuild(theta)
+    before, after = (share @ np.asarray(each.log_prob(data, scale=scale)) for each in (model, refined))
+    return refined if after > before else model
+
+
+def _loss(theta: Array, rebuild: Callable[[Array], Model], batch: Batch) -> Array:
+    return -jnp.sum(batch[1] * rebuild(theta).log_prob(batch[0], scale="normal"))
+
+
+_loss_and_gradient = jax.jit(jax.value_and_grad(_loss))
+
+
+@functools.cache
+def _adam(steps: int) -> optax.GradientTransformation:
+    return optax.adam(optax.cosine_decay_schedule(0.02, steps))
+
+
+def _shuffled(scores: np.ndarray, share: np.ndarray, size: int) -> list[Batch]:
+    parts = np.array_split(np.random.default_rng(0).permutation(len(scores)), -(-len(scores) // size))
+    shape = [len(parts[0])]
+    batches = [(padded(scores[rows], shape), padded(len(parts) * share[rows], shape)) for rows in parts]
+    return jax.device_put(jax.tree.map(lambda leaf: leaf.astype(float_type()), batches))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _update(optimizer: Any, theta: Array, state: Any, value: Array, gradient: Array, *fixed: Any) -> Any:
+    extra = {"value": value, "grad": gradient, "value_fn": lambda x: _loss(x, *fixed)}
+    updates, state = optax.with_extra_args_support(optimizer).update(gradient, state, theta, **extra)
+    return optax.apply_updates(theta, updates), state
+
+
+def _descend(optimizer: Any, rebuild: Any, theta: Array, batches: list[Batch], steps: int) -> Array:
+    """With one batch, the best point visited. Minibatch losses cannot be compared, so otherwise the last."""
+    state, best, lowest = optimizer.init(theta), theta, np.inf
+    for batch in itertools.islice(itertools.cycle(batches), steps + 1):
+        value, gradient = _loss_and_gradient(theta, rebuild, batch)
+        if not np.isfinite(value := float(value)) or not np.any(gradient) and len(batches) == 1:
+            return theta if value < lowest else best
+        if value < lowest or len(batches) > 1:
+            best, lowest = theta, value
+        theta, state = _update(optimizer, theta, state, np.array(value, theta.dtype), gradient, rebuild, batch)
+    return best
+
+
+_DIRECTION = optax.scale_by_lbfgs(memory_size=30)
+_next_direction = jax.jit(_DIRECTION.update)
+
+
+def _lbfgs(evaluate: Callable[[Any], tuple[Array, Array]], start: Array, steps: int, tolerance: float) -> Any:
+    """Optax's L-BFGS, backtracking on the host: its own line search would compile the gradient twice."""
+    theta, state, fresh = np.asarray(start), _DIRECTION.init(start), True
+    value, gradient = jax.device_get(evaluate(theta))
+    history = [value]
+    for _ in range(steps):
+        direction, state = _next_direction(gradient, state, theta)
+        for move in _moves(-np.asarray(direction)):
+            trial = jax.device_get(evaluate(theta + move))
+            if trial[0] < value + 1e-4 * min(move @ gradient, 0) and np.isfinite(trial[1]).all():
+                theta, (value, gradient), fresh = theta + move, trial, False
+                break
+        else:
+            if fresh:
+                break
+            state, fresh = _DIRECTION.init(start), True
+        history.append(value)
+        if len(history) > 5 and history[-6] - value < tolerance:
+            break
+    return theta
+
+
+def _moves(step: np.ndarray) -> Iterator[np.ndarray]:
+    """Shrinking steps. The first is capped, since the logistic coordinates flatten out."""
+    first = step / max(np.abs(step).max() / 2, 1)
+    return (first / 3**count for count in range(12))

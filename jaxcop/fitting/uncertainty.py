@@ -1,0 +1,168 @@
+"""Sandwich standard errors for the parameters of a vine or a pair."""
+
+import dataclasses
+import functools
+from typing import Any, Literal, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
+from scipy import special
+
+from jaxcop.base.inputs import Scale, as_choice
+from jaxcop.base.parameters import Interval, Parameter
+from jaxcop.base.runtime import float_type
+from jaxcop.fitting.arguments import as_vine, complete_scores
+from jaxcop.numerics.normal import LOG_SQRT_2PI, Score
+from jaxcop.pairs import PairCopula
+from jaxcop.vine.model import Vine
+from jaxcop.vine.summary import tabulate
+
+# Each parameter takes a pass over the data that yields a number for every row and parameter.
+_MOST_ENTRIES = 2**28
+
+
+class Label(NamedTuple):
+    tree: int
+    edge: int
+    name: str
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Uncertainty:
+    """Parameters in the order of their edges, and the covariance of their estimates.
+
+    A parameter on a bound of the fit is held fixed, since it has no normal limit: its standard error is NaN.
+    """
+
+    labels: list[Label]
+    estimate: np.ndarray
+    covariance: np.ndarray
+    _domains: np.ndarray
+
+    @property
+    def stderr(self) -> np.ndarray:
+        return np.sqrt(np.diag(self.covariance))
+
+    def interval(self, level: float = 0.95) -> np.ndarray:
+        """Wald confidence intervals of shape `(parameters, 2)`, cut to the valid values."""
+        Interval(0, 1).check(level, "level")
+        ends = self.estimate + np.outer([-1, 1], special.ndtri((1 + level) / 2) * self.stderr)
+        return np.clip(ends, *self._domains.T).T
+
+    def __repr__(self) -> str:
+        table = [["tree", "edge", "parameter", "estimate", "stderr", "95% interval"]]
+        for label, value, error, (low, high) in zip(self.labels, self.estimate, self.stderr, self.interval(), strict=True):
+            spread = ["on a bound", ""] if np.isnan(error) else [f"{error:.3g}", f"{low:.4g} to {high:.4g}"]
+            table.append([*map(str, label), f"{value:.5g}", *spread])
+        return "\n".join(tabulate(table, ">><>><"))
+
+
+def standard_errors(
+    model: Vine | PairCopula,
+    u: ArrayLike,
+    method: Literal["sequential", "joint"] = "sequential",
+    margins: Literal["ranks", "known"] = "ranks",
+    *,
+    scale: Scale = "uniform",
+) -> Uncertainty:
+    """Standard errors and confidence intervals for a model that was fitted to the complete rows `u`.
+
+    Args:
+        method: `"sequential"` for the estimates of `fit_vine` and `refit`; `"joint"` for those of `refine`.
+        margins: `"ranks"` allows for margins that `pseudo_obs` estimated; `"known"` takes `u` as exact.
+
+    The structure, the families and any kernel edges are taken as given.
+    """
+    vine = as_vine(model, "standard_errors")
+    sequential = as_choice(method, "method", ("sequential", "joint")) == "sequential"
+    ranked = as_choice(margins, "margins", ("ranks", "known")) == "ranks"
+    z = complete_scores(vine, u, scale, "standard_errors")
+    theta = np.asarray(ravel_pytree(_values(vine))[0], float_type())
+    if len(theta) * max(len(z), len(theta)) > _MOST_ENTRIES:
+        raise ValueError(
+            f"{len(theta)} parameters on {len(z)} rows need over 2 GB. Truncate the vine, or bootstrap with refit."
+        )
+    labels, specs = _describe(vine)
+    bounds = np.array([spec.bounds for spec in specs], float_type()).reshape(-1, 2)
+    free = ~np.isclose(theta[:, None], bounds, rtol=0, atol=1e-6 * np.maximum(np.abs(bounds), 1) / 2).any(axis=1)
+    covariance = np.full((len(theta),) * 2, np.nan)
+    if free.any():
+        derive = functools.partial(_scores_and_slopes, sequential, vine, theta, z)
+        covariance[np.ix_(free, free)] = _sandwich(derive, free, z, ranked)
+    order = sorted(range(len(labels)), key=lambda i: labels[i][:2])
+    domains = np.array([(spec.domain.low, spec.domain.high) for spec in specs]).reshape(-1, 2)
+    return Uncertainty([labels[i] for i in order], theta[order].astype(float), covariance[order][:, order], domains[order])
+
+
+def _sandwich(derive: Any, free: np.ndarray, z: np.ndarray, ranked: bool) -> np.ndarray:
+    (n, dim), count = z.shape, len(free)
+
+    def along(index: int) -> list[np.ndarray]:
+        unit = (np.arange(count + dim) == index).astype(z.dtype)
+        return [np.asarray(part, float)[:, free] for part in derive(unit[:count], unit[count:])]
+
+    bread = np.stack([along(index)[1].mean(axis=0) for index in np.flatnonzero(free)], axis=1)
+    influence = along(-1)[0]
+    # A row also moves the estimates by raising the ranks of all rows above it (Genest, Ghoudi and Rivest, 1995).
+    for j in range(dim if ranked else 0):
+        column = z[:, j].astype(float)
+        order, by_u = np.argsort(column), along(count + j)[1] * np.exp(column**2 / 2 + LOG_SQRT_2PI)[:, None]
+        influence += np.cumsum(by_u[order[::-1]], axis=0)[::-1][np.searchsorted(column[order], column)] / n
+    spread = np.linalg.pinv(bread) @ (influence - influence.mean(axis=0)).T
+    return spread @ spread.T / n**2
+
+
+def _values(vine: Vine) -> list[list[Array]]:
+    return [[getattr(stack, name) for name in stack._parameters()] for stack in vine.stacks]
+
+
+def _describe(vine: Vine) -> tuple[list[Label], list[Parameter]]:
+    """In the order of `_values`."""
+    described = [
+        (Label(*vine.structure.locate(position), name), spec)
+        for number, stack in enumerate(vine.stacks)
+        for name, spec in stack._parameters().items()
+        for position in np.flatnonzero(vine.layout.stack == number).tolist()
+    ]
+    return [label for label, _ in described], [spec for _, spec in described]
+
+
+class _Split(PairCopula):
+    """An edge whose density and h-functions have separate parameters.
+
+    The gradient in the density's alone is what a tree-by-tree fit sets to zero.
+    """
+
+    density: PairCopula
+    passing: PairCopula
+
+    def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
+        return self.density._conditional(a, b)[0], self.passing._conditional(a, b)[1]
+
+    def _transposed(self) -> Self:
+        return self._replace(density=self.density._transposed(), passing=self.passing._transposed())
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _scores_and_slopes(sequential: bool, vine: Vine, theta: Array, z: Array, *direction: Array) -> Any:
+    """Each row's estimating function, and its derivative in a `direction` of the parameters and the row."""
+    unravel = ravel_pytree(jax.tree.map(lambda leaf: leaf.astype(theta.dtype), _values(vine)))[1]
+
+    def stacks(theta: Array) -> list[PairCopula]:
+        pairs = zip(vine.stacks, unravel(theta), strict=True)
+        return [stack._replace(**dict(zip(stack._parameters(), new, strict=True))) for stack, new in pairs]
+
+    def log_prob(own: Array, passing: Array, row: Array) -> Array:
+        edges = map(_Split, stacks(own), stacks(passing)) if sequential else stacks(own)
+        return vine._replace(stacks=tuple(edges)).log_prob(row, scale="normal")
+
+    def one_row(row: Array) -> Any:
+        return jax.jvp(lambda theta, row: jax.grad(log_prob)(theta, theta, row), (theta, row), direction)
+
+    size = min(len(z), 512)
+    whole = jnp.pad(z, ((0, -len(z) % size), (0, 0)))
+    return jax.tree.map(lambda part: part[: len(z)], jax.lax.map(one_row, whole, batch_size=size))
