@@ -14,5 +14,19 @@ from jaxcop.vine.structure import Structure
 __version__ = "0.1.0"
 
 __all__ = [
-    "Structure", "Vine", "aic", "bic", "fit_pair", "fit_vine", "interop", "load", "pairs", "pseudo_obs", "refine", "refit", "save", "soft_pseudo_obs", "standard_errors",
+    "Structure",
+    "Vine",
+    "aic",
+    "bic",
+    "fit_pair",
+    "fit_vine",
+    "interop",
+    "load",
+    "pairs",
+    "pseudo_obs",
+    "refine",
+    "refit",
+    "save",
+    "soft_pseudo_obs",
+    "standard_errors",
 ]

@@ -32,6 +32,14 @@ def as_families(families: str | Sequence[str]) -> tuple[type[PairCopula], ...]:
     return tuple(family for name, family in known.items() if name in names)
 
 
+def as_optimizer(optimizer: Any) -> Any:
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise TypeError(
+            f"optimizer must be an Optax optimiser, such as optax.adam(0.01), but is {optimizer!r}."
+        )
+    return optimizer
+
+
 def as_weights(weights: Any, n: int) -> Any:
     """Weights that sum to their effective number of rows, so that their scale does not matter."""
     weights = np.ones(n) if weights is None else as_numbers(weights, "weights").astype(float)
@@ -52,7 +60,9 @@ def as_weights(weights: Any, n: int) -> Any:
 def as_vine(model: Any, caller: str) -> Vine:
     """A pair is the vine of one edge."""
     if not isinstance(model, Vine | PairCopula):
-        raise TypeError(f"{caller} takes a Vine or a pair copula and then the data, not a {type(model).__name__}.")
+        raise TypeError(
+            f"{caller} takes a Vine or a pair copula and then the data, not a {type(model).__name__}."
+        )
     if model.batch_shape:
         raise ValueError(f"{caller} cannot take parameters that vary by row. For many models, use jax.vmap.")
     return model if isinstance(model, Vine) else Vine(Structure.dvine([0, 1]), [[model]])

@@ -80,7 +80,9 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
         # Smaller batches where full ones would leave cores idle.
         stride = int(np.clip(-(-jobs // cores()), 1, size)) if on_cpu() and len(works) < cores() else size
         starts = range(0, max(jobs, compile_all), stride)
-        pieces += [(turn, number, slice(start, min(start + stride, jobs)), size) for turn, start in enumerate(starts)]
+        pieces += [
+            (turn, number, slice(start, min(start + stride, jobs)), size) for turn, start in enumerate(starts)
+        ]
     # Alternate between the works, so that they compile side by side, the costliest (the last) first.
     pieces.sort(key=lambda piece: (piece[0], -piece[1]))
 
@@ -89,7 +91,9 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
         work = works[number]
         index, arguments = jax.tree.map(lambda leaf: padded(leaf[jobs], [size]), (work.index, work.arguments))
         batch = take(work.table, index.astype(np.int32), work.room), arguments
-        return _run_batch(work.function, work.options, on_cpu(), np.int32(jobs.stop - jobs.start), batch, work.shared)
+        return _run_batch(
+            work.function, work.options, on_cpu(), np.int32(jobs.stop - jobs.start), batch, work.shared
+        )
 
     results: list[list[tuple[slice, Any]]] = [[] for _ in works]
     for (_, number, jobs, _), result in zip(pieces, parallel_map(run, pieces), strict=True):

@@ -36,7 +36,9 @@ def select(stack: PairCopula, members: np.ndarray) -> PairCopula:
 def tile_work(table: Array, index: np.ndarray, oriented: Oriented, tiles: int) -> Work:
     """Log-densities and h-functions of pairs of variables, each of which fills `tiles` rows of `table`."""
     by_tile = (tiles * index[:, None, :] + np.arange(tiles)[:, None]).reshape(-1, 2)
-    return Work(_conditional, (), table, by_tile, jax.tree.map(lambda x: np.repeat(x, tiles, axis=0), oriented))
+    return Work(
+        _conditional, (), table, by_tile, jax.tree.map(lambda x: np.repeat(x, tiles, axis=0), oriented)
+    )
 
 
 @functools.partial(jax.jit, donate_argnums=0)
@@ -60,7 +62,9 @@ def next_scores(
         tiles = len(table) // len(scores)
         oriented = Oriented(select(stack, member), *orientation(rotation[member], side == 0))
         works.append(tile_work(table, index, oriented, tiles))
-        targets.append(((2 * edges[member] + side)[:, None] * tiles + np.arange(tiles)).ravel().astype(np.int32))
+        targets.append(
+            ((2 * edges[member] + side)[:, None] * tiles + np.arange(tiles)).ravel().astype(np.int32)
+        )
     # An independence edge passes its inputs on.
     result = take(scores, padded(inputs.ravel().astype(np.int32), [len(scores)]))
     for target, batches in zip(targets, run_batches(works, compile_all), strict=True):

@@ -52,7 +52,9 @@ def _products(first: Array, second: Array) -> Array:
     return jnp.einsum("ajn,bkn->ajbk", first, second, precision="highest")
 
 
-def _correlations(features: Any, summary: Any, scores: Array, pairs: np.ndarray, weights: Array) -> np.ndarray:
+def _correlations(
+    features: Any, summary: Any, scores: Array, pairs: np.ndarray, weights: Array
+) -> np.ndarray:
     """A `summary` of each pair's feature correlations, from products of blocks of variables."""
     size = 16 if on_cpu() else 256
     # Variables that may be joined come in runs, so nearly all pairs lie in a few blocks.
@@ -62,7 +64,9 @@ def _correlations(features: Any, summary: Any, scores: Array, pairs: np.ndarray,
     place = np.zeros(len(scores), int)
     place[used] = np.arange(len(used))
     blocks = parallel_map(
-        lambda start: _standardised(features, take(scores, padded(used[start : start + size], [size])), weights),
+        lambda start: _standardised(
+            features, take(scores, padded(used[start : start + size], [size])), weights
+        ),
         range(0, len(used), size),
     )
     block, within = np.divmod(place[pairs], size)
@@ -126,7 +130,9 @@ def tau(scores: Array, pairs: np.ndarray, weights: Array) -> np.ndarray:
     ways = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
     pair, way = np.nonzero((ways <= has_ties[pairs][:, None]).all(axis=-1))
     on_device = jax.device_put(table.reshape(-1, *table.shape[2:]))
-    sums = gathered(*run_batches([Work(_concordance, (), on_device, 2 * pairs[pair] + ways[way], (), weights)]))
+    sums = gathered(
+        *run_batches([Work(_concordance, (), on_device, 2 * pairs[pair] + ways[way], (), weights)])
+    )
     return np.abs(np.bincount(pair, sums) / np.bincount(pair)) / np.sqrt(untied[pairs].prod(axis=1) + 1e-30)
 
 

@@ -54,7 +54,9 @@ def _describe(screening: bool, scores: Array, _: Any, weights: Array) -> _Facts:
     present, first = weights > 0, jnp.argmax(weights)
     varies = jnp.any(present & (z1 != z1[first])) & jnp.any(present & (z2 != z2[first]))
     counts = binned(z1, z2, weights) if screening else None
-    return _Facts(present.sum(), varies & (present.sum() >= FEWEST_ROWS), smoothing.correlation(z1, z2, weights), counts)
+    return _Facts(
+        present.sum(), varies & (present.sum() >= FEWEST_ROWS), smoothing.correlation(z1, z2, weights), counts
+    )
 
 
 def _cost(family: type[PairCopula]) -> float:
@@ -67,7 +69,9 @@ def _entry_fee(gain: np.ndarray) -> float:
     return max(float(np.log((1 + np.sum(gain < 1)) / (1 + np.sum(gain >= 1)))), 0)
 
 
-def _shortlist(screened: list[Screened], costs: np.ndarray, strong: np.ndarray, optional: bool, n: float) -> list[np.ndarray]:
+def _shortlist(
+    screened: list[Screened], costs: np.ndarray, strong: np.ndarray, optional: bool, n: float
+) -> list[np.ndarray]:
     """For each family, the edges and rotations that might still win once polished."""
     gains = [found.log_likelihood - cost for found, cost in zip(screened, costs, strict=True)]
     by_family = np.stack([gain.max(axis=1) for gain in gains], axis=1)
@@ -89,13 +93,21 @@ def _parametric(
     families = [family for family in settings.families if family._parameters()]
     screened = screen(facts.counts, families)
     costs = np.array([_cost(family) for family in families])
-    shortlist = _shortlist(screened, costs, np.abs(facts.rho) > _STRONG, Independence in settings.families, np.sum(np.asarray(weights)))
+    shortlist = _shortlist(
+        screened,
+        costs,
+        np.abs(facts.rho) > _STRONG,
+        Independence in settings.families,
+        np.sum(np.asarray(weights)),
+    )
     starts, works, shared = [], [], RowWeights.of(weights)
     for found, chosen, (members, _) in zip(screened, shortlist, candidates(families), strict=True):
         edges, turns = np.nonzero(chosen & facts.usable[:, None])
         starts.append(Group(edges, 90 * turns, select(members, found.member[edges, turns])))
         oriented = Oriented(starts[-1].stack, *orientation(90 * turns, np.zeros(len(edges), bool)))
-        works.append(Work(polish, (settings.optimizer,), scores, inputs[edges], oriented, shared, len(shared.values)))
+        works.append(
+            Work(polish, (settings.optimizer,), scores, inputs[edges], oriented, shared, len(shared.values))
+        )
     entries = []
     for start, cost, batches in zip(starts, costs, run_batches(works, compile_all), strict=True):
         stack, log_likelihood = gathered(batches) if batches else (start.stack, np.zeros(0))
@@ -111,16 +123,22 @@ def _smooth(bins: int, size: int, scores: Array, rival: Array, weights: Array) -
         # Scores in later trees are not quite normal. The estimate fits that too, and a copula cannot, so
         # only the finished copula's likelihood may compete.
         kernel = Kernel._of(estimate, dof, size)
-        return kernel, jnp.dot(weights, kernel._conditional(Score.of(z1), Score.of(z2))[0], precision="highest") - dof
+        return kernel, jnp.dot(
+            weights, kernel._conditional(Score.of(z1), Score.of(z2))[0], precision="highest"
+        ) - dof
 
     def give_up() -> tuple[Kernel, Array]:
-        return Kernel._unchecked(grid=jnp.ones((size, size), z1.dtype), dof=dof), jnp.array(-jnp.inf, z1.dtype)
+        return Kernel._unchecked(grid=jnp.ones((size, size), z1.dtype), dof=dof), jnp.array(
+            -jnp.inf, z1.dtype
+        )
 
     # Finishing costs as much as smoothing, and seldom adds this much to the leave-one-out likelihood.
     return jax.lax.cond(held_out + 2 * jnp.sqrt(dof) + 0.02 * jnp.abs(held_out) > rival, finish, give_up)
 
 
-def _kernel(scores: Array, inputs: np.ndarray, weights: Array, facts: _Facts, rival: np.ndarray) -> list[_Entry]:
+def _kernel(
+    scores: Array, inputs: np.ndarray, weights: Array, facts: _Facts, rival: np.ndarray
+) -> list[_Entry]:
     sizes, entries = smoothing.grid_size(facts.rho), []
     bins = smoothing.bins_for(np.sum(np.asarray(weights)))
     for size in np.union1d(sizes[facts.usable], [smoothing.GRID_SIZE]).tolist():
@@ -142,7 +160,9 @@ def _best(entries: list[_Entry], floor: np.ndarray) -> tuple[np.ndarray, np.ndar
     return gain, winner
 
 
-def fit_edges(scores: Array, inputs: np.ndarray, weights: Array, settings: Settings, compile_all: bool) -> FittedEdges:
+def fit_edges(
+    scores: Array, inputs: np.ndarray, weights: Array, settings: Settings, compile_all: bool
+) -> FittedEdges:
     """Fit a pair copula to each pair of rows of `scores` that `inputs` lists.
 
     Candidates compete on their likelihood out of sample: by a penalty for each parameter, or for the

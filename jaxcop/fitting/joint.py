@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from jaxcop.base.inputs import Scale, as_count
 from jaxcop.base.model import Model
 from jaxcop.base.runtime import float_type, padded
-from jaxcop.fitting.arguments import as_weights, complete_scores
+from jaxcop.fitting.arguments import as_optimizer, as_weights, complete_scores
 
 M = TypeVar("M", bound=Model)
 Batch = tuple[Any, Any]  # Scores, and weights that sum to about 1.
@@ -49,6 +49,7 @@ def refine(
     """
     scores = complete_scores(model, data, scale, "refine")
     mass, steps = as_weights(weights, len(scores)), as_count(steps, "steps")
+    optimizer = as_optimizer(optimizer)
     if batch_size is not None and model.batch_shape:
         raise ValueError("batch_size cannot split parameters that vary by row. Leave it out.")
     theta, rebuild = model.unconstrained(grids)
@@ -60,9 +61,13 @@ def refine(
     share = mass / mass.sum()
     if batch_size is not None:
         optimizer = optimizer or _adam(steps)
-        theta = _descend(optimizer, rebuild, theta, _shuffled(scores, share, as_count(batch_size, "batch_size", 1)), steps)
+        theta = _descend(
+            optimizer, rebuild, theta, _shuffled(scores, share, as_count(batch_size, "batch_size", 1)), steps
+        )
     elif optimizer is not None:
-        theta = _descend(optimizer, rebuild, theta, [jax.device_put((scores, share.astype(float_type())))], steps)
+        theta = _descend(
+            optimizer, rebuild, theta, [jax.device_put((scores, share.astype(float_type())))], steps
+        )
     else:
         batch = jax.device_put((scores, share.astype(float_type())))
         theta = _lbfgs(lambda x: _loss_and_gradient(x, rebuild, batch), theta, steps, _TOLERANCE / mass.sum())
@@ -106,7 +111,9 @@ def _descend(optimizer: Any, rebuild: Any, theta: Array, batches: list[Batch], s
             return theta if value < lowest else best
         if value < lowest or len(batches) > 1:
             best, lowest = theta, value
-        theta, state = _update(optimizer, theta, state, np.array(value, theta.dtype), gradient, rebuild, batch)
+        theta, state = _update(
+            optimizer, theta, state, np.array(value, theta.dtype), gradient, rebuild, batch
+        )
     return best
 
 

@@ -32,7 +32,10 @@ def _member(template: PairCopula, x: Array) -> PairCopula:
     values = {name: spec.warp.back(t) for (name, spec), t in zip(specs.items(), x, strict=True)}
     # Rounding must not carry a value past a bound, nor may the bound stop its gradient.
     return template._replace(
-        **{name: v + jax.lax.stop_gradient(jnp.clip(v, *specs[name].bounds) - v) for name, v in values.items()}
+        **{
+            name: v + jax.lax.stop_gradient(jnp.clip(v, *specs[name].bounds) - v)
+            for name, v in values.items()
+        }
     )
 
 
@@ -48,7 +51,9 @@ class RowWeights(NamedTuple):
         values = np.asarray(weights)
         room = 4096 * 8 ** max(0, math.ceil(math.log2(len(values) / 4096) / 3))
         room = room if on_cpu() and room <= 2**18 else len(values)
-        return cls(*jax.device_put((padded(values, [room]), np.int32(np.flatnonzero(values)[-1] // TILE + 1))))
+        return cls(
+            *jax.device_put((padded(values, [room]), np.int32(np.flatnonzero(values)[-1] // TILE + 1)))
+        )
 
 
 def polish(optimizer: Any, scores: Array, start: Oriented, weights: RowWeights) -> tuple[PairCopula, Array]:
@@ -66,13 +71,17 @@ def polish(optimizer: Any, scores: Array, start: Oriented, weights: RowWeights) 
 
         def add(tile: Array, sums: list[Array]) -> list[Array]:
             a, b, share = (once(read(column, tile)) for column in data)
-            value, linear = jax.linearize(lambda x: _member(start.pair, x)._conditional(Score.of(a), Score.of(b))[0], x)
+            value, linear = jax.linearize(
+                lambda x: _member(start.pair, x)._conditional(Score.of(a), Score.of(b))[0], x
+            )
             slopes = [once(linear(unit)) for unit in np.eye(len(x), dtype=x.dtype)]
             terms = [value, *slopes, *(slopes[i] * slopes[j] for i, j in zip(*pairs, strict=True))]
             return [old + share * term for old, term in zip(sums, terms, strict=True)]
 
         zeros = [jnp.zeros_like(data[0][0])] * (1 + len(x) + len(pairs[0]))
-        sums = jnp.stack([part.sum() for part in jax.lax.fori_loop(0, 1 if whole else weights.tiles, add, zeros)])
+        sums = jnp.stack(
+            [part.sum() for part in jax.lax.fori_loop(0, 1 if whole else weights.tiles, add, zeros)]
+        )
         place = np.zeros((len(x), len(x)), int)
         place[pairs] = place[pairs[::-1]] = np.arange(1 + len(x), len(sums))
         return Evaluation(x, -sums[0], -sums[1 : 1 + len(x)], sums[place])

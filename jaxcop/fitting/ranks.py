@@ -87,6 +87,12 @@ def _soft_ranks(column: Array, bandwidth: Array) -> Array:
     def compose(first: tuple[Array, Array], then: tuple[Array, Array]) -> tuple[Array, Array]:
         return first[0] * then[0], first[1] * then[0] + then[1]
 
-    below, above = (jax.lax.associative_scan(compose, (decay, decay), reverse=back)[1] for back in (False, True))
+    below, above = (
+        jax.lax.associative_scan(compose, (decay, decay), reverse=back)[1] for back in (False, True)
+    )
     ranks = jnp.arange(1, len(column) + 1) + (jnp.pad(above, (0, 1)) - jnp.pad(below, (1, 0))) / 2
-    return jnp.zeros_like(column).at[order].set(jnp.where(present, ranks / (count + 1), jnp.nan), unique_indices=True)
+    return (
+        jnp.zeros_like(column)
+        .at[order]
+        .set(jnp.where(present, ranks / (count + 1), jnp.nan), unique_indices=True)
+    )

@@ -88,7 +88,10 @@ def _best(rotations: tuple[int, ...], counts: Array, tables: list[Any]) -> list[
     # A quarter turn of the copula is a quarter turn of the counts the other way.
     turned = jnp.stack([jnp.rot90(counts, -turn, (1, 2)) for turn in range(4)], axis=1)
     turned = turned.reshape(len(counts), 4, -1).astype(np.float32)
-    scores = (jnp.matmul(turned[:, :n], table, precision="highest") - cost for n, (table, cost) in zip(rotations, tables, strict=True))
+    scores = (
+        jnp.matmul(turned[:, :n], table, precision="highest") - cost
+        for n, (table, cost) in zip(rotations, tables, strict=True)
+    )
     return [(score.max(axis=-1), score.argmax(axis=-1)) for score in scores]
 
 

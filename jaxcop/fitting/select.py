@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from jaxcop.base.inputs import Scale, as_choice, as_count
-from jaxcop.fitting.arguments import as_data, as_families
+from jaxcop.fitting.arguments import as_data, as_families, as_optimizer
 from jaxcop.fitting.conditioning import next_scores
 from jaxcop.fitting.criteria import CRITERIA, Criterion
 from jaxcop.fitting.edges import FittedEdges, Settings, fit_edges
@@ -23,6 +23,7 @@ from jaxcop.vine.structure import Structure, count_edges, shared_nodes
 
 # Automatic truncation stops once this many further trees have added nothing.
 _PATIENCE = 3
+_QUIET_SECONDS = 3
 
 Tree = tuple[np.ndarray, FittedEdges]
 
@@ -38,7 +39,7 @@ def fit_pair(
     """The pair copula that is expected to fit new rows best. `u` is `(n, 2)`; the rest is as in `fit_vine`."""
     scores, mass, _ = as_data(u, 2, weights, scale)
     inputs = np.array([[0, 1]])
-    fitted = fit_edges(scores, inputs, mass, Settings(as_families(families), optimizer), False)
+    fitted = fit_edges(scores, inputs, mass, Settings(as_families(families), as_optimizer(optimizer)), False)
     return _assemble(2, [(inputs, fitted)], None, None).pair(0, 0)
 
 
@@ -71,13 +72,15 @@ def fit_vine(
         scale: `"normal"` if `u` holds normal scores.
         progress: Show a progress bar once a fit has taken three seconds.
     """
-    settings = Settings(as_families(families), optimizer)
+    settings = Settings(as_families(families), as_optimizer(optimizer))
     if as_choice(criterion, "criterion", ["auto", *CRITERIA]) == "auto":
         criterion = "information" if Kernel in settings.families else "tau"
     scores, mass, dim = as_data(u, None, weights, scale)
     limit = _tree_limit(truncate, structure, dim)
     trees: list[Tree] = []
-    with tqdm(total=count_edges(dim, limit), unit="edge", delay=3, leave=False, disable=not progress) as bar:
+    with tqdm(
+        total=count_edges(dim, limit), unit="edge", delay=_QUIET_SECONDS, leave=False, disable=not progress
+    ) as bar:
         for tree in _grow(scores, mass, dim, limit, structure, CRITERIA[criterion], settings):
             trees.append(tree)
             bar.update(len(tree[0]))
@@ -104,7 +107,13 @@ def _tree_limit(truncate: Any, structure: Structure | None, dim: int) -> int:
 
 
 def _grow(
-    scores: Array, weights: Array, dim: int, limit: int, given: Structure | None, criterion: Criterion, settings: Settings
+    scores: Array,
+    weights: Array,
+    dim: int,
+    limit: int,
+    given: Structure | None,
+    criterion: Criterion,
+    settings: Settings,
 ) -> Iterator[Tree]:
     shared, nodes = np.zeros(dim, int), np.arange(dim)
     for t in range(limit):
@@ -123,13 +132,20 @@ def _grow(
 
 
 def _assemble(dim: int, trees: list[Tree], given: Structure | None, complete_rows: int | None) -> Vine:
-    structure = Structure(dim, [inputs for inputs, _ in trees]) if given is None else given.truncated(len(trees))
+    structure = (
+        Structure(dim, [inputs for inputs, _ in trees]) if given is None else given.truncated(len(trees))
+    )
     kinds: dict[Any, list[Any]] = {}
     for t, (_, fitted) in enumerate(trees):
         for edges, rotation, stack in fitted.groups:
             if len(edges):
-                kinds.setdefault(stack_key(stack, 1), []).append((count_edges(dim, t) + edges, rotation, stack))
-    numbers, rotations = np.full(count_edges(dim, len(trees)), -1), np.zeros(count_edges(dim, len(trees)), int)
+                kinds.setdefault(stack_key(stack, 1), []).append(
+                    (count_edges(dim, t) + edges, rotation, stack)
+                )
+    numbers, rotations = (
+        np.full(count_edges(dim, len(trees)), -1),
+        np.zeros(count_edges(dim, len(trees)), int),
+    )
     stacks = []
     for number, key in enumerate(sorted(kinds)):
         edges, rotation, stack = jax.tree.map(lambda *parts: np.concatenate(parts), *kinds[key])

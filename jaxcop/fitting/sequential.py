@@ -39,8 +39,12 @@ def refit(model: M, u: ArrayLike, weights: ArrayLike | None = None, *, scale: Sc
     check_table(rows)
     stacks = _refit(vine.layout, are_scores, vine.stacks, rows, as_weights(weights, len(rows)))
     if not is_traced(stacks) and any(np.isnan(leaf).any() for leaf in jax.tree.leaves(stacks)):
-        raise ValueError(f"Some edge has fewer than {FEWEST_ROWS} rows without a NaN. Use fit_vine, which copes.")
-    fitted = vine._replace(layout=Layout(vine.structure, vine.layout.stack, vine.layout.rotation), stacks=stacks)
+        raise ValueError(
+            f"Some edge has fewer than {FEWEST_ROWS} rows without a NaN. Use fit_vine, which copes."
+        )
+    fitted = vine._replace(
+        layout=Layout(vine.structure, vine.layout.stack, vine.layout.rotation), stacks=stacks
+    )
     return fitted if isinstance(model, Vine) else fitted.pair(0, 0)
 
 
@@ -74,10 +78,14 @@ def _refit(layout: Layout, are_scores: bool, stacks: Any, rows: Array, weights: 
     def step(carry: tuple[Any, Array], task: Any) -> tuple[tuple[Any, Array], None]:
         (stacks, buffer), (operation, places, settings) = carry, task
         branches = [functools.partial(branch, each.stack) for each in plan.operations]
-        stacks, output = lax.switch(operation, branches, stacks, places[3], settings, read(buffer, places[:2]))
+        stacks, output = lax.switch(
+            operation, branches, stacks, places[3], settings, read(buffer, places[:2])
+        )
         return (stacks, write(buffer, places[2], output)), None
 
     if not stacks:
         return stacks
     buffer = jnp.pad(scores, ((0, plan.slots - len(scores)), (0, 0)))
-    return lax.scan(step, (stacks, buffer), (plan.operation, plan.places[..., 0], plan.settings[..., 0]))[0][0]
+    return lax.scan(step, (stacks, buffer), (plan.operation, plan.places[..., 0], plan.settings[..., 0]))[0][
+        0
+    ]

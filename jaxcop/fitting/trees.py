@@ -17,7 +17,9 @@ def joinable(shared: np.ndarray) -> np.ndarray:
     return np.c_[order[first], order[second]]
 
 
-def best_tree(scores: Array, weights: Array, shared: np.ndarray, nodes: np.ndarray, criterion: Criterion) -> np.ndarray:
+def best_tree(
+    scores: Array, weights: Array, shared: np.ndarray, nodes: np.ndarray, criterion: Criterion
+) -> np.ndarray:
     """The pairs of outputs to join. Output i belongs to `nodes[i]` and is conditioned on `shared[i]`.
 
     Criteria are rounded, since sums differ in their last bits between devices, and ties go to the pair that

@@ -55,7 +55,9 @@ class Uncertainty:
 
     def __repr__(self) -> str:
         table = [["tree", "edge", "parameter", "estimate", "stderr", "95% interval"]]
-        for label, value, error, (low, high) in zip(self.labels, self.estimate, self.stderr, self.interval(), strict=True):
+        for label, value, error, (low, high) in zip(
+            self.labels, self.estimate, self.stderr, self.interval(), strict=True
+        ):
             spread = ["on a bound", ""] if np.isnan(error) else [f"{error:.3g}", f"{low:.4g} to {high:.4g}"]
             table.append([*map(str, label), f"{value:.5g}", *spread])
         return "\n".join(tabulate(table, ">><>><"))
@@ -88,14 +90,18 @@ def standard_errors(
         )
     labels, specs = _describe(vine)
     bounds = np.array([spec.bounds for spec in specs], float_type()).reshape(-1, 2)
-    free = ~np.isclose(theta[:, None], bounds, rtol=0, atol=1e-6 * np.maximum(np.abs(bounds), 1) / 2).any(axis=1)
+    free = ~np.isclose(theta[:, None], bounds, rtol=0, atol=1e-6 * np.maximum(np.abs(bounds), 1) / 2).any(
+        axis=1
+    )
     covariance = np.full((len(theta),) * 2, np.nan)
     if free.any():
         derive = functools.partial(_scores_and_slopes, sequential, vine, theta, z)
         covariance[np.ix_(free, free)] = _sandwich(derive, free, z, ranked)
     order = sorted(range(len(labels)), key=lambda i: labels[i][:2])
     domains = np.array([(spec.domain.low, spec.domain.high) for spec in specs]).reshape(-1, 2)
-    return Uncertainty([labels[i] for i in order], theta[order].astype(float), covariance[order][:, order], domains[order])
+    return Uncertainty(
+        [labels[i] for i in order], theta[order].astype(float), covariance[order][:, order], domains[order]
+    )
 
 
 def _sandwich(derive: Any, free: np.ndarray, z: np.ndarray, ranked: bool) -> np.ndarray:

@@ -43,7 +43,9 @@ def to_vinecopulib(model: Vine | PairCopula) -> str:
         raise TypeError(f"to_vinecopulib takes a Vine or a pair copula, not a {type(model).__name__}.")
     if model.batch_shape:
         raise ValueError("vinecopulib has no parameters that vary by row. Export the model for one row.")
-    return json.dumps(_vine_record(model) if isinstance(model, Vine) else _pair_record(model, "The pair"), allow_nan=False)
+    return json.dumps(
+        _vine_record(model) if isinstance(model, Vine) else _pair_record(model, "The pair"), allow_nan=False
+    )
 
 
 def from_vinecopulib(text: str | bytes) -> Any:
@@ -80,12 +82,17 @@ def _resampled(kernel: Kernel) -> TLL:
     # Both sets of hats are linear between these points.
     u = np.union1d(fine.u, coarse.u).astype(float)
     nodes = (u[:-1, None] + np.diff(u)[:, None] * (0.5 + np.array([-1, 1]) / math.sqrt(12))).ravel()
-    source, target = (np.array([np.interp(nodes, axis.u, hat) for hat in np.eye(len(axis.u))]) for axis in (fine, coarse))
+    source, target = (
+        np.array([np.interp(nodes, axis.u, hat) for hat in np.eye(len(axis.u))]) for axis in (fine, coarse)
+    )
     weighted = target * np.repeat(np.diff(u), 2)
     overlap = weighted @ source.T
     fitted, averaged = (
         projection @ np.asarray(kernel.grid, float) @ projection.T
-        for projection in (np.linalg.solve(weighted @ target.T, overlap), overlap / overlap.sum(axis=1, keepdims=True))
+        for projection in (
+            np.linalg.solve(weighted @ target.T, overlap),
+            overlap / overlap.sum(axis=1, keepdims=True),
+        )
     )
     values = np.maximum(fitted, averaged / 10).astype(float_type())
     return TLL(_normalised(values, coarse.masses), kernel.dof)
@@ -107,7 +114,10 @@ def _vine_record(vine: Vine) -> dict[str, Any]:
             pair = vine.pair(t, e).transpose() if later[e] else vine.pair(t, e)
             trees[f"tree{t}"][f"pc{place}"] = _pair_record(pair, f"Edge {e} of tree {t}")
     return {
-        "structure": {"order": (heads + 1).tolist(), "array": {"d": vine.dim, "t": vine.num_trees, "data": partners}},
+        "structure": {
+            "order": (heads + 1).tolist(),
+            "array": {"d": vine.dim, "t": vine.num_trees, "data": partners},
+        },
         "pair copulas": trees or None,
         "var_types": ["c"] * vine.dim,
         "nobs_": 0,
@@ -145,5 +155,11 @@ def _vine(record: Any) -> Vine:
         [(heads[e], heads[as_count(place, "an entry of the array", 1) - 1]) for e, place in enumerate(row)]
         for row in record["structure"]["array"]["data"] or ()
     ]
-    structure, listed = Structure.from_edges(trees, len(heads)).with_order(heads[::-1]), record["pair copulas"] or {}
-    return Vine(structure, [[_pair(listed[f"tree{t}"][f"pc{e}"]) for e in range(len(trees[t]))] for t in range(len(listed))])
+    structure, listed = (
+        Structure.from_edges(trees, len(heads)).with_order(heads[::-1]),
+        record["pair copulas"] or {},
+    )
+    return Vine(
+        structure,
+        [[_pair(listed[f"tree{t}"][f"pc{e}"]) for e in range(len(trees[t]))] for t in range(len(listed))],
+    )

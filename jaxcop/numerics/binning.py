@@ -43,5 +43,7 @@ def bin_counts(row: Position, column: Position, weights: Array, size: int) -> Ar
 
 
 def interpolate(table: Array, row: Position, column: Position) -> Array:
-    first, *others = (read(table.ravel(), index) * share for index, share in _corners(row, column, len(table)))
+    first, *others = (
+        read(table.ravel(), index) * share for index, share in _corners(row, column, len(table))
+    )
     return sum(others, first)

@@ -18,7 +18,9 @@ def concordance(ranks: Array, orders: Array, weights: Array) -> Array:
     strips = n // width
 
     def within_strips(order: Array, other: Array) -> Array:
-        values, mass = (read(x, order).reshape(strips, width).T for x in (other.astype(weights.dtype), weights))
+        values, mass = (
+            read(x, order).reshape(strips, width).T for x in (other.astype(weights.dtype), weights)
+        )
 
         def add(i: Array, total: Array) -> Array:
             return total + jnp.where(np.arange(width)[:, None] > i, mass[i] * jnp.sign(values - values[i]), 0)
@@ -31,7 +33,9 @@ def concordance(ranks: Array, orders: Array, weights: Array) -> Array:
     def row(earlier: Array, cell_row: Array) -> tuple[Array, Array]:
         return earlier + cell_row, earlier
 
-    before = lax.scan(row, jnp.zeros_like(cells[0]), cells)[1].T  # [y, x]: in strip y, and in a strip before x.
+    before = lax.scan(row, jnp.zeros_like(cells[0]), cells)[
+        1
+    ].T  # [y, x]: in strip y, and in a strip before x.
     below = lax.scan(row, jnp.zeros_like(cells[0]), before)[1]
     across = jnp.sum(cells.T * (2 * below + before - before.sum(axis=0)))
     return across + within_strips(orders[0], ranks[1]) + within_strips(orders[1], x)

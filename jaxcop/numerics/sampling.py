@@ -29,7 +29,9 @@ def sobol_scores(key: Array, n: int, dim: int) -> Array:
     from scipy.stats import qmc  # It takes longer to import than the rest of jaxcop.
 
     if dim > qmc.Sobol.MAXDIM or n > 2**_SOBOL_BITS:
-        raise ValueError(f"Sobol points stop at {qmc.Sobol.MAXDIM} variables and 2^30 rows. Use method='random'.")
+        raise ValueError(
+            f"Sobol points stop at {qmc.Sobol.MAXDIM} variables and 2^30 rows. Use method='random'."
+        )
     points = qmc.Sobol(dim, bits=_SOBOL_BITS, rng=0).random_base2(max(n - 1, 0).bit_length())[:n]
     unsigned = _unsigned_type()
     return _shifted((points * 2.0 ** (8 * unsigned.itemsize)).astype(unsigned), key)

@@ -89,7 +89,11 @@ def minimise(
     def step(carry: Any) -> Any:
         x, state, best, count, _ = carry
         here = evaluate(x)
-        extra = {"curvature": here.curvature} if optimizer is None else {"grad": here.gradient, "value_fn": value_fn}
+        extra = (
+            {"curvature": here.curvature}
+            if optimizer is None
+            else {"grad": here.gradient, "value_fn": value_fn}
+        )
         updates, state = solver.update(here.gradient, state, x, value=here.value, **extra)
         moved = jnp.clip(optax.apply_updates(x, updates), *box)  # pyright: ignore[reportArgumentType]
         better = _improves(here.value, best.value)

@@ -11,5 +11,19 @@ from jaxcop.pairs.tawn import Tawn
 from jaxcop.pairs.tll import TLL
 
 __all__ = [
-    "BB1", "BB6", "BB7", "BB8", "TLL", "Clayton", "Frank", "Gaussian", "Gumbel", "Independence", "Joe", "Kernel", "PairCopula", "Student", "Tawn",
+    "BB1",
+    "BB6",
+    "BB7",
+    "BB8",
+    "TLL",
+    "Clayton",
+    "Frank",
+    "Gaussian",
+    "Gumbel",
+    "Independence",
+    "Joe",
+    "Kernel",
+    "PairCopula",
+    "Student",
+    "Tawn",
 ]

@@ -79,7 +79,10 @@ class PairCopula(Model):
     @classmethod
     def _checked(cls, values: dict[str, Any]) -> dict[str, Array]:
         domains = cls._domains().items()
-        return {name: domain.check(values[name], f"{cls.__name__}'s {name}", cls._advice(name)) for name, domain in domains}
+        return {
+            name: domain.check(values[name], f"{cls.__name__}'s {name}", cls._advice(name))
+            for name, domain in domains
+        }
 
     @classmethod
     def _domains(cls) -> dict[str, Interval]:
@@ -118,7 +121,9 @@ class PairCopula(Model):
 
     def _from_free(self, free: dict[str, Array]) -> Self:
         specs = self._parameters()
-        return self._replace(**{name: from_free(specs[name], getattr(self, name), free[name]) for name in free})
+        return self._replace(
+            **{name: from_free(specs[name], getattr(self, name), free[name]) for name in free}
+        )
 
     def _rotated(self, rotation: int) -> Self:
         return self

@@ -68,4 +68,6 @@ class Frank(PairCopula):
 
         within = 4 * self.theta * weighted_sum(integrand, (nodes + 1) / 2, weights / 2)
         far = jnp.maximum(theta, 40)
-        return jnp.where(theta <= 40, within, jnp.sign(self.theta) * (1 - 4 / far + 2 * jnp.pi**2 / 3 / far**2))
+        return jnp.where(
+            theta <= 40, within, jnp.sign(self.theta) * (1 - 4 / far + 2 * jnp.pi**2 / 3 / far**2)
+        )

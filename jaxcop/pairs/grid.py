@@ -123,7 +123,9 @@ class GridCopula(PairCopula):
         """Measured from the nearer end of (0, 1), so that both tails keep their digits."""
         size, u = len(self.grid), self._knots.u
         depth = jnp.minimum(magnitude(z), _FLAT)
-        cell = jnp.clip((self._reach - depth) * ((size - 1) / (2 * self._reach)), 0, size - 2).astype(np.int32)
+        cell = jnp.clip((self._reach - depth) * ((size - 1) / (2 * self._reach)), 0, size - 2).astype(
+            np.int32
+        )
         p = normal.tail(depth).value
         (outer, inner), lower = _take(u, cell, 0, 1), z < 0
         return _Place(jnp.where(lower, cell, size - 2 - cell), *_ordered(lower, p - outer, inner - p))
@@ -174,8 +176,12 @@ class GridCopula(PairCopula):
         rest = target - at(mass_column(cell), 0)[0]
         start, end = _ordered(lower, *at(jnp.where(lower, cell, size - 2 - cell), 0, 1))
         axis = self._knots
-        width, outside, opposite = _take(np.r_[axis.widths, axis.u[:-1], axis.u[-2::-1]], cell, 0, size - 1, 2 * size - 2)
-        density = jnp.sqrt(jnp.maximum(start**2 + 2 * rest * (end - start) / width, jnp.minimum(start, end) ** 2))
+        width, outside, opposite = _take(
+            np.r_[axis.widths, axis.u[:-1], axis.u[-2::-1]], cell, 0, size - 1, 2 * size - 2
+        )
+        density = jnp.sqrt(
+            jnp.maximum(start**2 + 2 * rest * (end - start) / width, jnp.minimum(start, end) ** 2)
+        )
         into = 2 * rest / (start + density)
         behind = outside + into
         ahead = opposite + jnp.maximum(width - into, 1e-7 * width)

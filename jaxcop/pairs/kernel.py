@@ -59,7 +59,9 @@ class Kernel(GridCopula):
                 raise ValueError(f"bandwidth must be one number, but has shape {width.shape}.")
             return _with_bandwidth(cls, are_scores, rows, width)
         if not is_eager():
-            raise TypeError("Under jit, vmap or grad, Kernel.from_data needs a bandwidth, such as n ** (-1 / 6).")
+            raise TypeError(
+                "Under jit, vmap or grad, Kernel.from_data needs a bandwidth, such as n ** (-1 / 6)."
+            )
         z1, z2, weights = _observed(rows, are_scores)
         size = int(smoothing.grid_size(np.asarray(smoothing.correlation(z1, z2, weights))))
         return _tuned(cls, smoothing.bins_for(float(weights.sum())), size, z1, z2, weights)

@@ -43,7 +43,9 @@ def calibrate(family: type[P], measure: str, value: Any, others: dict[str, Any])
     if strength is None:
         raise TypeError(f"{label} has no parameter that sets its {measure}. Use a parametric family.")
     if missing := set(family._parameters()) - {strength} - set(others):
-        raise TypeError(f"{label}.from_{measure} finds {strength}; pass {', '.join(sorted(missing))} by name.")
+        raise TypeError(
+            f"{label}.from_{measure} finds {strength}; pass {', '.join(sorted(missing))} by name."
+        )
     if len(family._rotations) > 1 and not is_traced(value) and np.all(np.asarray(value) < 0):
         others = {"rotation": 90} | others
     domain = family._parameters()[strength].domain

@@ -24,7 +24,11 @@ def orientation(rotation: np.ndarray, reverse: np.ndarray) -> tuple[Any, Any, An
     """
     first = np.where((rotation == 90) | (rotation == 180), -1, 1)
     second = np.where(rotation >= 180, -1, 1)
-    parts = (rotation % 180 == 90) != reverse, np.where(reverse, second, first), np.where(reverse, first, second)
+    parts = (
+        (rotation % 180 == 90) != reverse,
+        np.where(reverse, second, first),
+        np.where(reverse, first, second),
+    )
     swap, sign1, sign2 = (np.asarray(part, float_type()) for part in parts)
     return swap, sign1, sign2
 

@@ -60,7 +60,9 @@ class Rotatable(PairCopula):
         # Only the upper quadrant is a difference. It cancels where that corner has no tail dependence.
         cancelled = (turned.sign1 < 0) & (closed < jnp.finfo(closed.dtype).eps ** 0.25 * margin)
         return lax.cond(
-            cancelled.any(), lambda: jnp.where(cancelled, oriented.integrated_cdf(z1, z2), closed), lambda: closed
+            cancelled.any(),
+            lambda: jnp.where(cancelled, oriented.integrated_cdf(z1, z2), closed),
+            lambda: closed,
         )
 
 

@@ -57,7 +57,9 @@ class Tawn(Rotatable):
         lost = psi1 * fall * exprel(-fall)
         near = lost < 0.5
         ratio = jnp.where(
-            near, exprel(-fall) * log1prel(-jnp.where(near, lost, 0)), -slope_x / jnp.where(near, 1, psi1 * fall)
+            near,
+            exprel(-fall) * log1prel(-jnp.where(near, lost, 0)),
+            -slope_x / jnp.where(near, 1, psi1 * fall),
         )
         log_hazard = log_sum([(1.0, log_deficit), (psi1 * bend, over_x.log + log(ratio))])
         return log_prob, normal.from_log_neg_log(log_hazard)

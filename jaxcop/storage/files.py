@@ -50,10 +50,14 @@ def load(path: str | os.PathLike[str]) -> Any:
     with parsing(f"{path} is damaged, or is not a jaxcop model"):
         document = json.loads(content)
     if not isinstance(document, dict) or document.get("format") != "jaxcop":
-        raise ValueError(f"{path} is not a jaxcop model. For vinecopulib's JSON, use jaxcop.interop.from_vinecopulib.")
+        raise ValueError(
+            f"{path} is not a jaxcop model. For vinecopulib's JSON, use jaxcop.interop.from_vinecopulib."
+        )
     version = document.get("version")
     if type(version) is int and version > FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {version}, and this jaxcop reads up to {FORMAT_VERSION}. Upgrade jaxcop.")
+        raise ValueError(
+            f"{path} has format version {version}, and this jaxcop reads up to {FORMAT_VERSION}. Upgrade jaxcop."
+        )
     with parsing(f"{path} is damaged"):
         if version != FORMAT_VERSION:
             raise ValueError(f"its format version is {version!r}")

@@ -21,7 +21,11 @@ _INTEGER, _FLOATS = "<i4", ("<f4", "<f8")
 def _array_record(array: Any) -> Record:
     array = np.asarray(array)
     dtype = _INTEGER if array.dtype.kind in "iu" else _FLOATS[array.dtype.itemsize > 4]
-    return {"dtype": dtype, "shape": list(array.shape), "data": base64.b64encode(array.astype(dtype).tobytes()).decode()}
+    return {
+        "dtype": dtype,
+        "shape": list(array.shape),
+        "data": base64.b64encode(array.astype(dtype).tobytes()).decode(),
+    }
 
 
 def _array(record: Record, *dtypes: str, length: int | None = None) -> np.ndarray:
@@ -31,14 +35,21 @@ def _array(record: Record, *dtypes: str, length: int | None = None) -> np.ndarra
         raise ValueError(f"an array has dtype {dtype!r} and shape {shape!r}")
     array = np.frombuffer(base64.b64decode(record["data"], validate=True), dtype)
     if array.size != math.prod(shape) or (length is not None and shape != [length]):
-        raise ValueError(f"an array of {array.size} values is declared with shape {shape}, which does not fit")
+        raise ValueError(
+            f"an array of {array.size} values is declared with shape {shape}, which does not fit"
+        )
     return array.reshape(shape)
 
 
 def _family_record(pair: PairCopula) -> Record:
     if FAMILIES.get(pair.family) is not type(pair):
-        raise TypeError(f"{type(pair).__name__} is not one of jaxcop's families, so it could not be loaded again.")
-    return {"family": pair.family, "parameters": {name: _array_record(getattr(pair, name)) for name in pair._children}}
+        raise TypeError(
+            f"{type(pair).__name__} is not one of jaxcop's families, so it could not be loaded again."
+        )
+    return {
+        "family": pair.family,
+        "parameters": {name: _array_record(getattr(pair, name)) for name in pair._children},
+    }
 
 
 def _family(record: Record, count: int | None) -> PairCopula:
@@ -70,7 +81,10 @@ def _check_rotations(pair: PairCopula, rotations: Any) -> None:
 
 
 def _structure_record(structure: Structure) -> Record:
-    return {"order": _array_record(structure.order), "trees": [_array_record(tree) for tree in structure.variables]}
+    return {
+        "order": _array_record(structure.order),
+        "trees": [_array_record(tree) for tree in structure.variables],
+    }
 
 
 def _structure(record: Record) -> Structure:
@@ -97,7 +111,9 @@ def _vine(record: Record) -> Vine:
     rows = None if record["rows"] is None else _array(record["rows"], _INTEGER, length=edges)
     if np.any((stack < -1) | (stack >= len(record["stacks"]))):
         raise ValueError("an edge refers to parameters that are not there")
-    stacks = tuple(_family(each, int(np.sum(stack == number))) for number, each in enumerate(record["stacks"]))
+    stacks = tuple(
+        _family(each, int(np.sum(stack == number))) for number, each in enumerate(record["stacks"])
+    )
     for number, each in enumerate(stacks):
         _check_rotations(each, rotation[stack == number])
     vine = Vine._unchecked(layout=Layout(structure, stack, rotation, rows), stacks=stacks)

@@ -53,16 +53,22 @@ class Program:
         self.dim, self.rows, self.columns = structure.dim, rows, bucket(structure.dim)
         plan = schedule(layout, job, block_width(structure, rows))
         # These sizes follow from the numbers of variables and trees alone, for all but unusual vines.
-        trees = self.columns - 1 if self.columns <= 128 else min(bucket(structure.num_trees), self.columns - 1)
+        trees = (
+            self.columns - 1 if self.columns <= 128 else min(bucket(structure.num_trees), self.columns - 1)
+        )
         edges = count_edges(self.columns, trees)
         self.slots = max(bucket(plan.slots), bucket(3 * self.columns + plan.places.shape[-1]))
         steps = (padded(part, [2 * edges + 1]) for part in (plan.operation, plan.places, plan.settings))
         self.steps = jax.device_put(Steps(*steps))
-        self.results = jax.device_put(padded(plan.results.astype(np.int32), [self.columns * (job != "log_prob")]))
+        self.results = jax.device_put(
+            padded(plan.results.astype(np.int32), [self.columns * (job != "log_prob")])
+        )
         self.stacks = [_padded_stack(stack, edges) for stack in stacks]
         self.operations, self.span = plan.operations, jax.device_put(np.int32([0, len(plan.operation)]))
         starts = np.flatnonzero(np.diff(plan.operation, prepend=-1, append=-1)).astype(np.int32)
-        self.runs = [(plan.operations[plan.operation[span[0]]], np.array(span)) for span in itertools.pairwise(starts)]
+        self.runs = [
+            (plan.operations[plan.operation[span[0]]], np.array(span)) for span in itertools.pairwise(starts)
+        ]
         if len(stacks) > 1:
             self._compile(job, edges, kin=int(np.sum(layout.stack >= 0)) > 5)
 
@@ -70,7 +76,9 @@ class Program:
         """Compile the families side by side; with their `kin`, so that the next vine compiles nothing."""
         present = {type(stack) for stack in self.stacks}
         families = () if not kin else CLASSIC if present <= set(CLASSIC) else (*PARAMETRIC, Kernel)
-        stacks = self.stacks + [_padded_stack(family._example(), edges) for family in families if family not in present]
+        stacks = self.stacks + [
+            _padded_stack(family._example(), edges) for family in families if family not in present
+        ]
         kinds = [(stack, inverts) for stack in stacks for inverts in {False, job == "inverse"}]
         new = [kind for kind in kinds if self._signature(*kind) not in _compiled]
 

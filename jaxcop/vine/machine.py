@@ -109,12 +109,17 @@ def run(
         buffer = write(buffer, *pending)
         operation, (first, second, output, index), settings = (read(part, number) for part in steps)
         pairs = jax.tree.map(lambda leaf: read(leaf, jnp.minimum(index, len(leaf) - 1)), list(stacks))
-        log_prob, result = compute(operation, pairs, settings, once(read(buffer, first)), once(read(buffer, second)))
+        log_prob, result = compute(
+            operation, pairs, settings, once(read(buffer, first)), once(read(buffer, second))
+        )
         return State(buffer, total + sum(jnp.unstack(log_prob))), (output, result)
 
     if not operations:
         return state
     width, (slots, rows) = steps.places.shape[-1], state.buffer.shape
-    nothing = jnp.arange(slots - width, slots, dtype=steps.places.dtype), jnp.zeros((width, rows), state.total.dtype)
+    nothing = (
+        jnp.arange(slots - width, slots, dtype=steps.places.dtype),
+        jnp.zeros((width, rows), state.total.dtype),
+    )
     (buffer, total), pending = lax.fori_loop(span[0], span[1], step, (state, nothing))
     return State(write(buffer, *pending), total)

@@ -37,7 +37,9 @@ class Vine(Model):
 
     def __init__(self, structure: Structure, pairs: Sequence[Sequence[PairCopula]]) -> None:
         if not isinstance(structure, Structure):
-            raise TypeError(f"structure must be a Structure, such as Structure.dvine(order), not {structure!r}.")
+            raise TypeError(
+                f"structure must be a Structure, such as Structure.dvine(order), not {structure!r}."
+            )
         _check_pairs(structure, pairs)
         layout, stacks = stack_pairs(structure.truncated(len(pairs)), [p for tree in pairs for p in tree])
         self.__dict__.update(layout=layout, stacks=stacks)
@@ -63,7 +65,9 @@ class Vine(Model):
     @functools.cached_property
     def batch_shape(self) -> tuple[int, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
         """The shape of the rows that the parameters vary over; `()` if they do not."""
-        return np.broadcast_shapes(*(x.shape[1:] for stack in self.stacks for x in traced.varying(stack).values()))
+        return np.broadcast_shapes(
+            *(x.shape[1:] for stack in self.stacks for x in traced.varying(stack).values())
+        )
 
     @property
     def num_params(self) -> float:
@@ -155,7 +159,11 @@ def _check_pairs(structure: Structure, pairs: Sequence[Sequence[PairCopula]]) ->
         if isinstance(tree, PairCopula):
             raise TypeError("pairs must hold a list for each tree: write [[a, b], [c]], not [a, b, c].")
         if len(tree) != structure.dim - 1 - t:
-            raise ValueError(f"pairs[{t}] has {len(tree)} copulas, but tree {t} has {structure.dim - 1 - t} edges.")
+            raise ValueError(
+                f"pairs[{t}] has {len(tree)} copulas, but tree {t} has {structure.dim - 1 - t} edges."
+            )
         for e, pair in enumerate(tree):
             if not isinstance(pair, PairCopula):
-                raise TypeError(f"pairs[{t}][{e}] must be a pair copula, such as Gaussian(0.5), not {pair!r}.")
+                raise TypeError(
+                    f"pairs[{t}][{e}] must be a pair copula, such as Gaussian(0.5), not {pair!r}."
+                )

@@ -30,7 +30,9 @@ class Schedule(NamedTuple):
 
     operations: tuple[Operation, ...]
     operation: np.ndarray  # (steps,)
-    places: np.ndarray  # (steps, 4, width): the slots of the two inputs and the output; the place in the stack.
+    places: (
+        np.ndarray
+    )  # (steps, 4, width): the slots of the two inputs and the output; the place in the stack.
     settings: np.ndarray  # (steps, 4, width): swap, sign1, sign2, and 1 where the log-density counts.
     results: np.ndarray  # The slot in which each variable ends.
     slots: int
@@ -165,4 +167,6 @@ def _schedule(layout: Layout, job: Job, width: int) -> Schedule:
     settings = np.stack([swap, sign1, sign2, (real & tasks.counted[task]).astype(swap.dtype)], axis=1)
     operations = tuple(Operation(kind // 2, bool(kind % 2)) for kind in present.tolist())
     operation = kinds[task[:, 0]].astype(np.int32)
-    return Schedule(operations, operation, places.astype(np.int32), settings, slot[tasks.results], slots + width)
+    return Schedule(
+        operations, operation, places.astype(np.int32), settings, slot[tasks.results], slots + width
+    )

@@ -124,11 +124,15 @@ class Structure:
         for t, (pairs, later) in enumerate(zip(result.variables, result.later_sides, strict=True)):
             edges = np.arange(len(pairs))
             # Each variable needs one edge a tree, each built on its edge in the tree before.
-            chained = t == 0 or self.inputs[t][edges, later] % 2 == result.later_sides[t - 1][
-                self.inputs[t][edges, later] // 2
-            ]
+            chained = (
+                t == 0
+                or self.inputs[t][edges, later] % 2
+                == result.later_sides[t - 1][self.inputs[t][edges, later] // 2]
+            )
             if not (np.all(chained) and sorted(pairs[edges, later]) == sorted(variables[t + 1 :])):
-                raise ValueError(f"In tree {t}, some variable has no single edge to those before it in order.")
+                raise ValueError(
+                    f"In tree {t}, some variable has no single edge to those before it in order."
+                )
         return result
 
     def truncated(self, trees: int) -> "Structure":
@@ -202,12 +206,16 @@ class Structure:
         if not 0 <= tree < self.num_trees:
             raise IndexError(f"There is no tree {tree}: the structure has {self.num_trees}, counted from 0.")
         if not 0 <= edge < self.dim - 1 - tree:
-            raise IndexError(f"There is no edge {edge}: tree {tree} has {self.dim - 1 - tree}, counted from 0.")
+            raise IndexError(
+                f"There is no edge {edge}: tree {tree} has {self.dim - 1 - tree}, counted from 0."
+            )
         return count_edges(self.dim, tree) + edge
 
     def locate(self, position: int) -> tuple[int, int]:
         """The tree and the edge at a `position`."""
-        tree = bisect.bisect_right(range(self.num_trees), position, key=lambda t: count_edges(self.dim, t)) - 1
+        tree = (
+            bisect.bisect_right(range(self.num_trees), position, key=lambda t: count_edges(self.dim, t)) - 1
+        )
         return tree, position - count_edges(self.dim, tree)
 
     @functools.cached_property
@@ -260,7 +268,9 @@ def _link(trees: list[list[Edge]], dim: int) -> list[np.ndarray]:
     outputs: list[dict[int, int]] = [{0: variable} for variable in range(dim)]  # By variable, then by node.
     for t, edges in enumerate(trees):
         if len(edges) != dim - 1 - t:
-            raise ValueError(f"Tree {t} of a vine on {dim} variables needs {dim - 1 - t} edges, not {len(edges)}.")
+            raise ValueError(
+                f"Tree {t} of a vine on {dim} variables needs {dim - 1 - t} edges, not {len(edges)}."
+            )
         joined = []
         for e, (first, second, _) in enumerate(edges):
             node = next(iter(outputs[first].keys() & outputs[second].keys()), None)

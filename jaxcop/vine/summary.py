@@ -42,7 +42,9 @@ def summarise(vine: "Vine", max_edges: int | None) -> Summary:
         tree, edge = vine.structure.locate(position)
         pair = vine.pair(tree, edge)
         rows = [] if layout.rows is None else [str(layout.rows[position])]
-        table.append([str(tree), str(edge), str(vine.structure.edge(tree, edge)), repr(pair), _tau(pair), *rows])
+        table.append(
+            [str(tree), str(edge), str(vine.structure.edge(tree, edge)), repr(pair), _tau(pair), *rows]
+        )
     if len(shown):
         lines += tabulate(table, ">><<>>")
     if len(shown) < len(listed):

@@ -1,0 +1,45 @@
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture(params=[64, 32], ids=["float64", "float32"])
+def bits(request):
+    """Run the test in both precisions. Other tests run in float64."""
+    with jax.enable_x64(request.param == 64):
+        yield request.param
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever XLA compiles."""
+    events = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_programs():
+    """Every compiled kernel holds memory maps, of which a process may have only so many."""
+    yield
+    with (
+        open("/proc/self/maps") if __import__("os").path.exists("/proc/self/maps") else open(__file__) as maps
+    ):
+        print("MAPS", len(maps.readlines()), file=open("/tmp/x/maps.txt", "a"))

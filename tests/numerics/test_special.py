@@ -1,0 +1,50 @@
+import jax
+import mpmath as mp
+import numpy as np
+import pytest
+from scipy import special
+
+from jaxcop.base.runtime import float_type
+from jaxcop.numerics import elementary, normal, student
+from jaxcop.numerics.roots import solve_increasing, with_slope
+
+SCORES = np.r_[np.linspace(0, 8, 81), np.geomspace(8, 1e8, 47)]
+
+
+def test_log(bits):
+    x = np.r_[np.geomspace(1e-37, 1e37, 500), 1 + np.linspace(-1e-3, 1e-3, 50)].astype(float_type())
+    np.testing.assert_allclose(elementary.log(x), np.log(x.astype(float)), rtol=4 * np.finfo(x.dtype).eps)
+
+
+def test_normal_tail_and_its_inverse(bits):
+    z, tolerance = SCORES.astype(float_type()), {64: 2e-13, 32: 2e-6}[bits]
+    log_p = special.log_ndtr(-z.astype(float))
+    np.testing.assert_allclose(normal.tail(z).log, log_p, rtol=tolerance)
+    np.testing.assert_allclose(normal.tail_quantile(log_p.astype(z.dtype)), z, rtol=tolerance, atol=tolerance)
+
+
+def test_normal_functions_are_smooth_through_the_middle():
+    assert jax.grad(normal.cdf)(0.0) == pytest.approx((2 * np.pi) ** -0.5)
+    assert jax.grad(normal.from_unit)(0.5) == pytest.approx((2 * np.pi) ** 0.5)
+    assert jax.hessian(normal.from_unit)(0.5) == pytest.approx(0, abs=1e-7)
+
+
+@pytest.mark.parametrize("df", [1, 2, 2.5, 7.3, 50, 1000])
+def test_student_quantiles_against_mpmath(df, bits):
+    z, nu = np.array([0.01, 0.3, 1, 2, 3.5, 5, 8, 13, 37, 200], float_type()), np.array(df, float_type())
+    w, tolerance = student.from_normal(z, nu), {64: 1e-9, 32: 2e-5}[bits]
+    with mp.workdps(40):
+        tails = [
+            mp.betainc(df / 2, 0.5, 0, mp.exp(-(mp.mpf(float(x)) ** 2) / df), regularized=True) / 2 for x in w
+        ]
+    np.testing.assert_allclose(
+        [float(mp.log(p)) for p in tails], special.log_ndtr(-z.astype(float)), rtol=tolerance
+    )
+    np.testing.assert_allclose(student.to_normal(w, nu), z, rtol=tolerance)
+
+
+def test_root_survives_a_function_that_defeats_newton_and_has_implicit_derivatives():
+    def root(a):
+        return solve_increasing(with_slope(lambda x: jax.numpy.arctan(x - a**3)), jax.numpy.array(500.0))
+
+    assert (root(2.0), jax.grad(root)(2.0), jax.hessian(root)(2.0)) == pytest.approx((8, 12, 12))

@@ -1,0 +1,134 @@
+import json
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jaxcop as jc
+from jaxcop import pairs
+from jaxcop.pairs.registry import FAMILIES
+from jaxcop.storage.files import _checksum
+from tests.cases import KEY, TYPICAL, member, random_vine, v_shaped_rows
+
+FIXTURES = Path(__file__).parent / "fixtures"
+U = np.random.default_rng(0).uniform(size=(100, 5))
+
+
+def assert_identical(first, second):
+    assert jax.tree.structure(first) == jax.tree.structure(second)
+    for a, b in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True):
+        np.testing.assert_array_equal(a, b, strict=True)
+
+
+def test_round_trip_keeps_every_bit(tmp_path, bits):
+    kernel = pairs.Kernel.from_data(v_shaped_rows(600))
+    models = [member(family, rotation=family._rotations[-1]) for family in TYPICAL]
+    models += [kernel, pairs.Independence(), pairs.Student(np.linspace(0, 0.9, 7), 4.0)]
+    models += [jc.Vine(jc.Structure.dvine([1, 0, 2]), edges) for edges in ([], [models[-1:] * 2, [kernel]])]
+    for model in models:
+        jc.save(model, tmp_path / "model.json")
+        assert_identical(jc.load(tmp_path / "model.json"), model)
+
+
+def test_round_trip_keeps_outputs(tmp_path):
+    gaps = np.where(U > 0.97, np.nan, jc.pseudo_obs(U.cumsum(axis=1)))
+    vine = jc.fit_vine(gaps, ["independence", "gaussian"], 3)
+    jc.save(vine, tmp_path / "vine.json")
+    loaded = jc.load(tmp_path / "vine.json")
+    np.testing.assert_array_equal(loaded.log_prob(U), vine.log_prob(U))
+    np.testing.assert_array_equal(loaded.sample(KEY, 100), vine.sample(KEY, 100))
+    assert loaded.summary() == vine.summary()
+
+
+def test_files_of_format_1_still_open():
+    """These files must never be rewritten."""
+    assert jc.load(FIXTURES / "v1_structure.json") == jc.Structure.cvine([2, 0, 1, 3], 2)
+    assert jc.load(FIXTURES / "v1_pair.json").pdf([0.95, 0.05]) == pytest.approx(15.8763, abs=1e-4)
+    vine = jc.load(FIXTURES / "v1_vine.json")
+    found = [pair for tree in vine.pairs for pair in tree]
+    assert {pair.family for pair in found} == set(FAMILIES)
+    for pair, family in zip(found, TYPICAL, strict=False):
+        assert_identical(pair, member(family, rotation=family._rotations[-1]))
+    assert vine.structure == jc.Structure.dvine([3, 1, 0, 5, 2, 4])
+    assert [float(pair.pdf([0.3, 0.6])) for pair in found[11:13]] == pytest.approx([0.92, 0.92])
+
+
+def test_other_line_ends_and_a_byte_order_mark_do_no_harm(tmp_path):
+    text = (FIXTURES / "v1_vine.json").read_text().replace("\n", "\r\n")
+    (tmp_path / "vine.json").write_bytes(text.encode("utf-8-sig"))
+    assert_identical(jc.load(tmp_path / "vine.json"), jc.load(FIXTURES / "v1_vine.json"))
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    path = tmp_path / "model.json"
+    jc.save(pairs.Frank(2), path)
+    with pytest.raises(ValueError, match=r"not saved.*theta"):
+        jc.save(jax.tree.map(lambda theta: theta * np.nan, pairs.Frank(2)), path)
+
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        jc.save(pairs.Frank(3), path)
+    assert (jc.load(path).theta, list(tmp_path.iterdir())) == (2, [path])
+
+
+def rewritten(path, name, change):
+    """A changed fixture with a valid checksum."""
+    document = json.loads((FIXTURES / name).read_text())
+    change(document["model"])
+    path.write_text(json.dumps(document | {"sha256": _checksum(document["model"])}))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text[:100], "damaged"),
+        (lambda text: "", "damaged"),
+        (lambda text: "[" * 100_000, "damaged"),
+        (lambda text: text.replace('"rotation": 90', '"rotation": 180'), "checksum"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade jaxcop"),
+        (lambda text: jc.interop.to_vinecopulib(pairs.Frank(2)), "from_vinecopulib"),
+    ],
+)
+def test_damaged_foreign_and_newer_files(tmp_path, change, message):
+    (tmp_path / "model.json").write_text(change((FIXTURES / "v1_pair.json").read_text()))
+    with pytest.raises(ValueError, match=message):
+        jc.load(tmp_path / "model.json")
+
+
+def test_a_declared_size_takes_no_memory(tmp_path):
+    path = rewritten(
+        tmp_path / "m.json", "v1_pair.json", lambda m: m["parameters"]["theta"].update(shape=[10**6] * 3)
+    )
+    with pytest.raises(ValueError, match="declared with shape"):
+        jc.load(path)
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_any_altered_entry_loads_or_is_explained(tmp_path, data):
+    def change(node):
+        key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
+        if isinstance(node[key], dict | list) and node[key] and data.draw(st.integers(0, 5)):
+            return change(node[key])
+        node[key] = data.draw(
+            st.sampled_from([None, -1, 0, 10**30, 0.5, "", "AAAA", "frank", [], {}, [2, 2], [[]]])
+        )
+
+    try:
+        outcome = jc.load(rewritten(tmp_path / "m.json", "v1_vine.json", change)).dim
+    except ValueError as error:
+        outcome = str(error)
+    assert outcome == 6 or "is damaged" in outcome
+
+
+def test_only_models_can_be_saved(tmp_path):
+    with pytest.raises(TypeError, match="model and then a path"):
+        jc.save(tmp_path / "m.json", random_vine(3, [pairs.Frank]))
