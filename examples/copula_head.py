@@ -39,7 +39,7 @@ def main() -> float:
 
     error = float(jnp.abs(copula(layers, x).tau() - truth.tau()).mean())
     print(
-        f"Kendall's tau runs from {truth.tau().min():.2f} to {truth.tau().max():.2f}; the mean error is {error:.3f}."
+        f"Kendall's tau runs from {truth.tau().min():.2f} to {truth.tau().max():.2f}; mean error {error:.3f}"
     )
     return error
 

@@ -12,7 +12,7 @@ KEY, DRAWS = jax.random.key(0), 8192
 
 
 def shortfall(logits: Array, vine: jc.Vine) -> Array:
-    """The mean loss in the worst 5% of draws. All three assets have normal returns with a volatility of 2%."""
+    """The mean loss in the worst 5% of draws. Each return is normal, with a volatility of 2%."""
     returns = 0.02 * vine.sample(KEY, DRAWS, method="sobol", scale="normal")
     return jax.lax.top_k(-returns @ jax.nn.softmax(logits), DRAWS // 20)[0].mean()
 

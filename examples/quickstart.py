@@ -25,9 +25,7 @@ def main() -> float:
 
     draws = np.asarray(vine.sample(jax.random.key(1), 2000))
     real, drawn = (kendalltau(rows[:, 0], rows[:, 6]).statistic for rows in (test, draws))
-    print(
-        f"Kendall's tau of {table.feature_names[0]} and {table.feature_names[6]}: {real:.2f} held out, {drawn:.2f} sampled"
-    )
+    print(f"Kendall's tau of radius and concavity: {real:.2f} held out, {drawn:.2f} sampled")
     return held_out
 
 

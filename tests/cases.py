@@ -30,6 +30,11 @@ TYPICAL = {
 every_family = pytest.mark.parametrize("family", PARAMETRIC, ids=lambda family: family.__name__)
 
 
+def approx(expected, **tolerance):
+    """`pytest.approx`, which cannot hold JAX arrays."""
+    return pytest.approx(jax.device_get(expected), **tolerance)
+
+
 def member(family, values=None, rotation=0):
     return family(
         *(TYPICAL[family] if values is None else values), **({"rotation": rotation} if rotation else {})

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
@@ -37,9 +39,8 @@ def compilations():
 
 @pytest.fixture(autouse=True, scope="module")
 def _release_programs():
-    """Every compiled kernel holds memory maps, of which a process may have only so many."""
+    """Every compiled kernel holds memory maps, of which Linux allows a process 65,530."""
     yield
-    with (
-        open("/proc/self/maps") if __import__("os").path.exists("/proc/self/maps") else open(__file__) as maps
-    ):
-        print("MAPS", len(maps.readlines()), file=open("/tmp/x/maps.txt", "a"))
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_text().count("\n") > 35_000:
+        jax.clear_caches()

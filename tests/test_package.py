@@ -8,6 +8,8 @@ from pathlib import Path
 import jax
 import pytest
 
+from tests.cases import approx
+
 ROOT = Path(__file__).parents[1]
 LAYERS = ["base", "numerics", "pairs", "vine", "fitting", "storage", "interop"]
 
@@ -23,7 +25,8 @@ def test_imports_point_only_to_earlier_layers():
 
 def test_import_changes_no_setting_and_starts_no_backend():
     script = (
-        "import jax, optax; before = dict(jax.config.values); import jaxcop; assert jax.config.values == before; "
+        "import jax, optax; before = dict(jax.config.values); import jaxcop; "
+        "assert jax.config.values == before; "
         "jax.config.update('jax_num_cpu_devices', 3); assert len(jax.devices('cpu')) == 3"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -36,7 +39,7 @@ def test_import_changes_no_setting_and_starts_no_backend():
 def test_example_reaches_its_goal(name, wanted, tolerance):
     with jax.enable_x64(False):
         found = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]()
-    assert found == pytest.approx(wanted, abs=tolerance)
+    assert found == approx(wanted, abs=tolerance)
 
 
 def test_links_between_pages_resolve():

@@ -22,7 +22,7 @@ def as_numbers(data: Any, name: str) -> Any:
     if is_traced(data):
         return jnp.asarray(data)
     if isinstance(data, np.ma.MaskedArray):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     try:
         array = np.asarray(data)
     except ValueError:
@@ -138,7 +138,7 @@ def as_count(value: Any, name: str, smallest: int = 0) -> int:
 def as_key(key: Any) -> jax.Array:
     """One typed PRNG key, from a typed or a raw one."""
     dtype = getattr(key, "dtype", None)
-    if dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) and key.ndim == 0:
+    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) and key.ndim == 0:
         return key
     if dtype is not None and dtype == np.uint32 and key.ndim == 1:
         return jax.random.wrap_key_data(key)

@@ -28,9 +28,9 @@ class Model(Module):
     def log_prob(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         raise NotImplementedError
 
-    def pdf(self, u: ArrayLike) -> Array:
+    def pdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """The density. It can overflow or underflow where `log_prob` does not."""
-        return jnp.exp(self.log_prob(u))
+        return jnp.exp(self.log_prob(u, scale=scale))
 
     def unconstrained(self, grids: bool = False) -> tuple[Array, Callable[[Array], Self]]:
         """The parameters as one flat array, and the function that makes a model of any such array.

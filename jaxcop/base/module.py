@@ -22,7 +22,8 @@ class Module:
     _statics: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
-        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
+        decorated: Any = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        fields = dataclasses.fields(decorated)
         cls._statics = tuple(field.name for field in fields if field.metadata.get("static"))
         cls._children = tuple(field.name for field in fields if field.name not in cls._statics)
         keys = [jax.tree_util.GetAttrKey(name) for name in cls._children]

@@ -22,15 +22,15 @@ def padded_rows(n: int) -> int:
 
 
 class Work(NamedTuple):
-    """For each job j: `function(*options, table[index[j]], arguments[j], shared)`.
+    """For each job j: `function(*options, table[picks[j]], arguments[j], shared)`.
 
-    `table` and `shared` are on the device; `index` and the leaves of `arguments` are on the host.
+    `table` and `shared` are on the device; `picks` and the leaves of `arguments` are on the host.
     """
 
     function: Callable[..., Any]
     options: tuple[Hashable, ...]
     table: Array
-    index: np.ndarray
+    picks: np.ndarray
     arguments: Any = ()
     shared: Any = ()
     room: int | None = None  # Pad the table's rows to this length.
@@ -76,7 +76,7 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
     """
     pieces = []
     for number, work in enumerate(works):
-        jobs, size = len(work.index), batch_size(work.room or work.table.shape[-1])
+        jobs, size = len(work.picks), batch_size(work.room or work.table.shape[-1])
         # Smaller batches where full ones would leave cores idle.
         stride = int(np.clip(-(-jobs // cores()), 1, size)) if on_cpu() and len(works) < cores() else size
         starts = range(0, max(jobs, compile_all), stride)
@@ -89,7 +89,7 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
     def run(piece: tuple[int, int, slice, int]) -> Any:
         _, number, jobs, size = piece
         work = works[number]
-        index, arguments = jax.tree.map(lambda leaf: padded(leaf[jobs], [size]), (work.index, work.arguments))
+        index, arguments = jax.tree.map(lambda leaf: padded(leaf[jobs], [size]), (work.picks, work.arguments))
         batch = take(work.table, index.astype(np.int32), work.room), arguments
         return _run_batch(
             work.function, work.options, on_cpu(), np.int32(jobs.stop - jobs.start), batch, work.shared

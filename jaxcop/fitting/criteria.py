@@ -89,8 +89,8 @@ def _size(correlations: np.ndarray) -> np.ndarray:
 def information(scores: Array, pairs: np.ndarray, weights: Array) -> np.ndarray:
     """An estimate of mutual information that also sees dependence that is not monotone.
 
-    It is that of a Gaussian copula with this rank correlation, plus half the squares of the other features' correlations, as far as they
-    exceed noise. It is returned as the correlation that has this much information.
+    It is that of a Gaussian copula with this rank correlation, plus half the squares of the other features'
+    correlations, as far as they exceed noise. It is returned as the correlation with this much information.
     """
     noise = _NOISE / np.sum(np.asarray(weights))
 

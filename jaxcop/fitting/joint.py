@@ -107,7 +107,7 @@ def _descend(optimizer: Any, rebuild: Any, theta: Array, batches: list[Batch], s
     state, best, lowest = optimizer.init(theta), theta, np.inf
     for batch in itertools.islice(itertools.cycle(batches), steps + 1):
         value, gradient = _loss_and_gradient(theta, rebuild, batch)
-        if not np.isfinite(value := float(value)) or not np.any(gradient) and len(batches) == 1:
+        if not np.isfinite(value := float(value)) or (not np.any(gradient) and len(batches) == 1):
             return theta if value < lowest else best
         if value < lowest or len(batches) > 1:
             best, lowest = theta, value

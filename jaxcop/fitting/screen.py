@@ -69,7 +69,7 @@ def _for_binned_data(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The members that the grid resolves, and their log-densities corrected for binning."""
     # A ridge thinner than a cell looks a whole cell wide where it meets the knots, which adds mass.
     mass = special.softmax(-(np.linspace(-_REACH, _REACH, _SIZE) ** 2) / 2)
-    excess = special.logsumexp(table, axis=(1, 2), b=np.outer(mass, mass), keepdims=True)
+    excess = np.asarray(special.logsumexp(table, axis=(1, 2), b=np.outer(mass, mass), keepdims=True))
     members = np.flatnonzero(excess < 0.05)
     table = (table - np.maximum(excess, 0))[members]
     # Linear interpolation has a mean error, which would favour weaker dependence.

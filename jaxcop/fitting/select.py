@@ -36,7 +36,7 @@ def fit_pair(
     optimizer: optax.GradientTransformation | None = None,
     scale: Scale = "uniform",
 ) -> PairCopula:
-    """The pair copula that is expected to fit new rows best. `u` is `(n, 2)`; the rest is as in `fit_vine`."""
+    """The pair copula that should fit new rows best. `u` is `(n, 2)`; the rest is as in `fit_vine`."""
     scores, mass, _ = as_data(u, 2, weights, scale)
     inputs = np.array([[0, 1]])
     fitted = fit_edges(scores, inputs, mass, Settings(as_families(families), as_optimizer(optimizer)), False)
@@ -58,7 +58,7 @@ def fit_vine(
     """Fit a vine copula, tree by tree.
 
     Args:
-        u: Shape `(n, d)`, on the copula scale; see `pseudo_obs`. NaN is missing: each edge uses the rows it has.
+        u: Shape `(n, d)`, on the copula scale; see `pseudo_obs`. Each edge uses the rows without a NaN.
         families: `"all"`, `"parametric"`, `"kernel"`, or a list of names such as `["independence", "bb1"]`.
             Rotations come with a name. The three presets include independence; a list only if it says so.
         truncate: `"auto"` keeps trees while they are expected to help on new rows; a number keeps that many;

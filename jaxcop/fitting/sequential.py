@@ -1,7 +1,7 @@
 """`refit`: new parameters for a fixed structure and families, as one jittable program."""
 
 import functools
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -30,9 +30,9 @@ M = TypeVar("M", Vine, PairCopula)
 def refit(model: M, u: ArrayLike, weights: ArrayLike | None = None, *, scale: Scale = "uniform") -> M:
     """The same structure, families and rotations, fitted to `u` tree by tree.
 
-    It works under `jit` and `vmap`, so `jax.vmap(refit, (None, 0))(vine, samples)` fits many data sets at once.
-    The search starts from the model's parameters, and kernel edges are estimated afresh. Each edge uses the
-    rows that it has.
+    It works under `jit` and `vmap`, so `jax.vmap(refit, (None, 0))(vine, samples)` fits many data sets at
+    once. The search starts from the model's parameters, and kernel edges are estimated afresh. Each edge uses
+    the rows that it has.
     """
     vine = as_vine(model, "refit")
     rows, are_scores = normal.checked_rows(u, vine.dim, scale)
@@ -45,7 +45,7 @@ def refit(model: M, u: ArrayLike, weights: ArrayLike | None = None, *, scale: Sc
     fitted = vine._replace(
         layout=Layout(vine.structure, vine.layout.stack, vine.layout.rotation), stacks=stacks
     )
-    return fitted if isinstance(model, Vine) else fitted.pair(0, 0)
+    return cast(M, fitted if isinstance(model, Vine) else fitted.pair(0, 0))
 
 
 def _fit_edge(start: Oriented, scores: Array, weights: Array) -> PairCopula:

@@ -86,7 +86,8 @@ def standard_errors(
     theta = np.asarray(ravel_pytree(_values(vine))[0], float_type())
     if len(theta) * max(len(z), len(theta)) > _MOST_ENTRIES:
         raise ValueError(
-            f"{len(theta)} parameters on {len(z)} rows need over 2 GB. Truncate the vine, or bootstrap with refit."
+            f"{len(theta)} parameters on {len(z)} rows need over 2 GB. Truncate the vine, or bootstrap "
+            "with refit."
         )
     labels, specs = _describe(vine)
     bounds = np.array([spec.bounds for spec in specs], float_type()).reshape(-1, 2)
@@ -104,16 +105,16 @@ def standard_errors(
     )
 
 
-def _sandwich(derive: Any, free: np.ndarray, z: np.ndarray, ranked: bool) -> np.ndarray:
+def _sandwich(derive: Any, free: Any, z: np.ndarray, ranked: bool) -> np.ndarray:
     (n, dim), count = z.shape, len(free)
 
     def along(index: int) -> list[np.ndarray]:
         unit = (np.arange(count + dim) == index).astype(z.dtype)
         return [np.asarray(part, float)[:, free] for part in derive(unit[:count], unit[count:])]
 
-    bread = np.stack([along(index)[1].mean(axis=0) for index in np.flatnonzero(free)], axis=1)
+    bread = np.stack([along(index)[1].mean(axis=0) for index in np.flatnonzero(free).tolist()], axis=1)
     influence = along(-1)[0]
-    # A row also moves the estimates by raising the ranks of all rows above it (Genest, Ghoudi and Rivest, 1995).
+    # A row also moves the estimates by raising the ranks of all the rows above it.
     for j in range(dim if ranked else 0):
         column = z[:, j].astype(float)
         order, by_u = np.argsort(column), along(count + j)[1] * np.exp(column**2 / 2 + LOG_SQRT_2PI)[:, None]

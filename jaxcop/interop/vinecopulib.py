@@ -66,8 +66,8 @@ def _pair_record(pair: PairCopula, where: str) -> dict[str, Any]:
         # A value on a bound may have been rounded just past it.
         if not low - 1e-7 * max(abs(low), 0.01) <= value <= high * (1 + 1e-7):
             raise ValueError(
-                f"{where} is {pair!r}, but vinecopulib needs {name} in [{low:g}, {high:g}]. Replace it with a "
-                "pair inside those bounds."
+                f"{where} is {pair!r}, but vinecopulib needs {name} in [{low:g}, {high:g}]. Replace it "
+                "with a pair inside those bounds."
             )
         values.append([min(max(value, low), high)])
     table = np.asarray(pair.grid if isinstance(pair, TLL) else values, float)

@@ -29,7 +29,10 @@ def once(x: Array) -> Array:
     return x / jnp.where(jnp.isnan(x), x, 1) if on_cpu() else x
 
 
-once.defjvp(lambda primals, tangents: (once(*primals), *tangents))
+@once.defjvp
+def _once_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    x, tangent = *primals, *tangents
+    return once(x), tangent / lax.stop_gradient(jnp.where(jnp.isnan(x), x, 1)) if on_cpu() else tangent
 
 
 def horner(coefficients: Any, x: Array) -> Array:

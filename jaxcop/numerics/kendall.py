@@ -10,8 +10,8 @@ from jaxcop.numerics.binning import read
 def concordance(ranks: Array, orders: Array, weights: Array) -> Array:
     """The sum over i < j of w_i w_j sign(x_i - x_j) sign(y_i - y_j), where neither x nor y has ties.
 
-    `ranks` and `orders` (the argsorts) have shape (2, n), with n a multiple of 512. Both rankings are cut into
-    strips. Pairs that share a strip are compared one by one, and all others through a table of cells.
+    `ranks` and `orders` (the argsorts) have shape (2, n), with n a multiple of 512. Both rankings are cut
+    into strips. Pairs that share a strip are compared one by one, and the rest through a table of cells.
     """
     n = len(weights)
     width = min(2 ** int(np.log2(n) / 2 - 1), 512)

@@ -104,4 +104,6 @@ def log_sum(terms: Sequence[Term]) -> Array:
     shift = functools.reduce(jnp.maximum, (lax.stop_gradient(x + jnp.log(weight)) for weight, x in terms))
     # Only a term of weight 0 can reach this cap, which keeps its second derivatives finite.
     cap = 0.4 * jnp.log(jnp.finfo(shift.dtype).max)
-    return shift + log(sum(weight * jnp.exp(jnp.minimum(x - shift, cap)) for weight, x in terms))
+    return shift + log(
+        functools.reduce(jnp.add, (w * jnp.exp(jnp.minimum(x - shift, cap)) for w, x in terms))
+    )

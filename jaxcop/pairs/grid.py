@@ -68,7 +68,7 @@ def _take(table: Any, index: Array, *offsets: int) -> Sequence[Array]:
     One gather with several readers stays a kernel of its own. Fused into the arithmetic, it would make all
     of that scalar code.
     """
-    shifts = np.reshape(np.int32(offsets), (-1, *[1] * index.ndim))
+    shifts = np.reshape(np.array(offsets, np.int32), (-1, *[1] * index.ndim))
     return jnp.unstack(once(read(jnp.ravel(table), index + shifts)))
 
 
@@ -131,8 +131,7 @@ class GridCopula(PairCopula):
         return _Place(jnp.where(lower, cell, size - 2 - cell), *_ordered(lower, p - outer, inner - p))
 
     def _section(self, a: Score) -> Callable[..., list[Array]]:
-        """Given `a`, a reader of three lists laid end to end: at each knot the density, the mass below it, and
-        the mass above it."""
+        """Given `a`, a reader of three lists, end to end: each knot's density, mass below and mass above."""
         size, below = len(self.grid), self._knots.below
         grid = self.grid + float(np.finfo(self.grid.dtype).tiny) ** 0.4  # A zero would have no logarithm.
         table = jnp.concatenate([grid, _matmul(grid, np.c_[below, below[::-1, ::-1]])], axis=1)

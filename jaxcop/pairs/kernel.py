@@ -79,7 +79,8 @@ def _observed(rows: Array, are_scores: bool) -> tuple[Array, Array, Array]:
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _with_bandwidth(cls: type[K], are_scores: bool, rows: Array, bandwidth: Array) -> K:
     bandwidth = jnp.where(bandwidth > 0, bandwidth, jnp.nan)
-    return cls._of(*smoothing.with_bandwidth(*_observed(rows, are_scores), bandwidth), smoothing.GRID_SIZE)
+    z1, z2, weights = _observed(rows, are_scores)
+    return cls._of(*smoothing.with_bandwidth(z1, z2, weights, bandwidth), smoothing.GRID_SIZE)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -2,7 +2,7 @@
 
 The normal scores are whitened by their correlation, binned, and smoothed by the kernel N(a x, 1 - a²), which
 leaves a standard normal as it is. Two bandwidths a factor √2 apart combine into one estimate without
-their leading bias (Terrell and Scott, 1980). A ladder of such estimates is mixed with the Gaussian and the
+their leading bias. A ladder of such estimates is mixed with the Gaussian and the
 independence copula, with the weights that maximise the leave-one-out likelihood.
 """
 
@@ -95,7 +95,8 @@ class Estimate(NamedTuple):
 def with_bandwidth(z1: Array, z2: Array, weights: Array, bandwidth: Array) -> tuple[Estimate, Array]:
     """The plain estimate, differentiable in the scores, and its effective number of parameters."""
     rho, n, bins = correlation(z1, z2, weights), weights.sum(), 63
-    counts = bin_counts(*(Position.of(_warp(x), _SPAN, bins) for x in _whiten(z1, z2, rho)), weights, bins)
+    row, column = (Position.of(_warp(x), _SPAN, bins) for x in _whiten(z1, z2, rho))
+    counts = bin_counts(row, column, weights, bins)
     kernel = _kernels(bandwidth[None], bins)[0]
     smooth = _matmul(_matmul(kernel, counts), kernel.T)
     dof = jnp.sum(counts * jnp.outer(jnp.diag(kernel), jnp.diag(kernel)) / (smooth + _FLOOR))
@@ -137,7 +138,7 @@ def cross_validated(bins: int, z1: Array, z2: Array, weights: Array) -> tuple[Es
     held_out, fitted = components(others / (n - own_weight + 1e-6)), components(smooth / n)
 
     def improve(_: Any, shares: Array) -> Array:
-        """One over-relaxed EM step. Independence keeps a fifth of a row, so that no region has zero density."""
+        """One over-relaxed EM step. Independence keeps a fifth of a row, so no region is left empty."""
         pull = _matmul(held_out, counts / (_matmul(shares, held_out) + 1e-30)) / n
         shares *= n * pull * jnp.clip(pull, 0.7, 1.4) ** 3
         shares = shares.at[-1].add(0.2)

@@ -55,9 +55,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         )
     version = document.get("version")
     if type(version) is int and version > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, and this jaxcop reads up to {FORMAT_VERSION}. Upgrade jaxcop."
-        )
+        raise ValueError(f"{path} has format version {version}, newer than {FORMAT_VERSION}. Upgrade jaxcop.")
     with parsing(f"{path} is damaged"):
         if version != FORMAT_VERSION:
             raise ValueError(f"its format version is {version!r}")

@@ -31,7 +31,7 @@ def _array_record(array: Any) -> Record:
 def _array(record: Record, *dtypes: str, length: int | None = None) -> np.ndarray:
     """The array is a view of bytes that the file holds, so a false shape takes no memory."""
     dtype, shape = record["dtype"], record["shape"]
-    if dtype not in dtypes or not all(type(size) is int and size > 0 for size in shape) and shape != [0]:
+    if dtype not in dtypes or (not all(type(size) is int and size > 0 for size in shape) and shape != [0]):
         raise ValueError(f"an array has dtype {dtype!r} and shape {shape!r}")
     array = np.frombuffer(base64.b64decode(record["data"], validate=True), dtype)
     if array.size != math.prod(shape) or (length is not None and shape != [length]):

@@ -14,10 +14,11 @@ import numpy as np
 from jax import Array
 
 from jaxcop.base.runtime import bucket, float_type, jit_for_threads, on_cpu, padded, parallel_map
-from jaxcop.pairs import Kernel, PairCopula
+from jaxcop.pairs import Gaussian, Kernel, PairCopula
 from jaxcop.pairs.registry import CLASSIC, PARAMETRIC
 from jaxcop.vine import machine
 from jaxcop.vine.layout import Layout
+from jaxcop.vine.linear import apply_matrix
 from jaxcop.vine.machine import Noise, Rows, State, Steps
 from jaxcop.vine.schedule import Job, Operation, block_width, noise_tile, schedule
 from jaxcop.vine.structure import count_edges
@@ -33,6 +34,7 @@ def _whole(operations: Any, slots: int, gives_scores: bool, stacks: Any, steps: 
     return machine.unload(state, results, gives_scores)
 
 
+_apply_matrix = jit_for_threads(apply_matrix, static_argnums=(0, 1))
 _run_whole = jit_for_threads(_whole, static_argnums=(0, 1, 2))
 
 
@@ -42,15 +44,66 @@ def chunk_rows(n: int, dim: int) -> int:
         return noise_tile(n)
     if not on_cpu():
         return min(4 ** math.ceil(math.log(max(n, 256), 4)), 65536 if dim <= 1024 else 16384)
-    return 2048 if n > 3072 else 256 if dim > 24 else 512
+    return 2048 if n > 3072 else 256 if n <= 512 and dim > 24 else 512
 
 
 class Program:
-    """A vine's schedule and parameters on the device, for one job and one chunk size."""
+    """A vine made ready for one job and one chunk size."""
+
+    def __init__(self, dim: int, job: Job, rows: int) -> None:
+        self.dim, self.rows, self.columns = dim, rows, bucket(dim)
+        self.job: Job = job
+
+    def _chunk(self, source: Rows | Noise, gives_scores: bool) -> Array:
+        raise NotImplementedError
+
+    def __call__(self, source: Rows | Array, n: int, gives_scores: bool) -> np.ndarray:
+        """The result on n rows, which `source` holds or is the key to draw."""
+        output = np.empty((n, self.dim) if self.job != "log_prob" else n, float_type())
+        tile = noise_tile(n)
+
+        def fill(start: int) -> None:
+            if isinstance(source, Rows):
+                values = padded(source.values[start : start + self.rows].T, (self.columns, self.rows), 0.5)
+                feed = Rows(values, source.are_scores)
+            else:
+                tiles = np.arange(start // tile, (start + self.rows) // tile, dtype=np.uint32)
+                feed = Noise(source, tiles, (self.columns, tile))
+            target = output[start : start + self.rows]
+            target[...] = np.asarray(self._chunk(feed, gives_scores)).T[tuple(map(slice, target.shape))]
+
+        parallel_map(fill, range(0, n, self.rows))
+        return output
+
+
+def prepare(layout: Layout, stacks: tuple[PairCopula, ...], job: Job, rows: int) -> Program:
+    dim, gaussian = layout.structure.dim, [type(stack) for stack in stacks] == [Gaussian]
+    # An edge costs about as much as 50 entries of the matrix, and finding the matrix as much as `dim` rows.
+    if gaussian and dim <= rows and dim**2 <= 50 * len(layout.stack):
+        return _Linear(layout, stacks, job, rows)
+    return _Scheduled(layout, stacks, job, rows)
+
+
+class _Linear(Program):
+    def __init__(self, layout: Layout, stacks: tuple[PairCopula, ...], job: Job, rows: int) -> None:
+        super().__init__(layout.structure.dim, job, rows)
+        transform = _Scheduled(layout, stacks, "inverse" if job == "inverse" else "rosenblatt", 64)
+        matrix = np.eye(self.columns, dtype=float_type())
+        matrix[: self.dim, : self.dim] = transform(
+            Rows(np.eye(self.dim, dtype=matrix.dtype), True), self.dim, True
+        ).T
+        self.matrix = jax.device_put(matrix)
+
+    def _chunk(self, source: Rows | Noise, gives_scores: bool) -> Array:
+        return _apply_matrix(self.job, gives_scores, self.matrix, source)
+
+
+class _Scheduled(Program):
+    """A vine's schedule and parameters, on the device."""
 
     def __init__(self, layout: Layout, stacks: tuple[PairCopula, ...], job: Job, rows: int) -> None:
         structure = layout.structure
-        self.dim, self.rows, self.columns = structure.dim, rows, bucket(structure.dim)
+        super().__init__(structure.dim, job, rows)
         plan = schedule(layout, job, block_width(structure, rows))
         # These sizes follow from the numbers of variables and trees alone, for all but unusual vines.
         trees = (
@@ -64,27 +117,30 @@ class Program:
             padded(plan.results.astype(np.int32), [self.columns * (job != "log_prob")])
         )
         self.stacks = [_padded_stack(stack, edges) for stack in stacks]
-        self.operations, self.span = plan.operations, jax.device_put(np.int32([0, len(plan.operation)]))
+        self.operations, self.span = (
+            plan.operations,
+            jax.device_put(np.array([0, len(plan.operation)], np.int32)),
+        )
         starts = np.flatnonzero(np.diff(plan.operation, prepend=-1, append=-1)).astype(np.int32)
         self.runs = [
             (plan.operations[plan.operation[span[0]]], np.array(span)) for span in itertools.pairwise(starts)
         ]
         if len(stacks) > 1:
-            self._compile(job, edges, kin=int(np.sum(layout.stack >= 0)) > 5)
+            self._compile(edges, kin=int(np.sum(layout.stack >= 0)) > 5)
 
-    def _compile(self, job: Job, edges: int, kin: bool) -> None:
+    def _compile(self, edges: int, kin: bool) -> None:
         """Compile the families side by side; with their `kin`, so that the next vine compiles nothing."""
         present = {type(stack) for stack in self.stacks}
         families = () if not kin else CLASSIC if present <= set(CLASSIC) else (*PARAMETRIC, Kernel)
         stacks = self.stacks + [
             _padded_stack(family._example(), edges) for family in families if family not in present
         ]
-        kinds = [(stack, inverts) for stack in stacks for inverts in {False, job == "inverse"}]
+        kinds = [(stack, inverts) for stack in stacks for inverts in {False, self.job == "inverse"}]
         new = [kind for kind in kinds if self._signature(*kind) not in _compiled]
 
         def compile_one(kind: tuple[PairCopula, bool]) -> None:
-            state = State(np.zeros((self.slots, self.rows), float_type()), np.zeros(self.rows, float_type()))
-            self._advance(*kind, np.zeros(2, np.int32), jax.device_put(state))
+            state = np.zeros((self.slots, self.rows), float_type()), np.zeros(self.rows, float_type())
+            self._advance(*kind, np.zeros(2, np.int32), State(*jax.device_put(state)))
             _compiled.add(self._signature(*kind))
 
         parallel_map(compile_one, new[::-1])
@@ -104,24 +160,6 @@ class Program:
         for operation, span in self.runs:
             state = self._advance(self.stacks[operation.stack], operation.inverts, span, state)
         return _unload(state, self.results, gives_scores)
-
-    def __call__(self, source: Rows | Array, n: int, gives_scores: bool) -> np.ndarray:
-        """The result on n rows, which `source` holds or is the key to draw."""
-        output = np.empty((n, self.dim) if len(self.results) else n, float_type())
-        tile = noise_tile(n)
-
-        def fill(start: int) -> None:
-            if isinstance(source, Rows):
-                values = padded(source.values[start : start + self.rows].T, (self.columns, self.rows), 0.5)
-                feed = Rows(values, source.are_scores)
-            else:
-                tiles = np.arange(start // tile, (start + self.rows) // tile, dtype=np.uint32)
-                feed = Noise(source, tiles, (self.columns, tile))
-            target = output[start : start + self.rows]
-            target[...] = np.asarray(self._chunk(feed, gives_scores)).T[tuple(map(slice, target.shape))]
-
-        parallel_map(fill, range(0, n, self.rows))
-        return output
 
 
 _compiled: set[Any] = set()

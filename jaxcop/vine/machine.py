@@ -58,13 +58,17 @@ class Noise(Module):
         return grid(jnp.arange(variables, dtype=self.tiles.dtype), self.tiles)
 
 
-def load(source: Rows | Noise, slots: int) -> State:
+def observe(source: Rows | Noise) -> tuple[Array, Array]:
+    """Scores with 0 for a missing one, and for each row 0 or, if any is missing, NaN."""
     scores = once(source.scores())
     missing = jnp.isnan(scores)
-    variables, rows = len(scores), scores[0].size
-    filled = jnp.where(missing, 0, scores).reshape(variables, rows)
-    buffer = write(jnp.zeros((slots, rows), scores.dtype), jnp.arange(variables), filled)
-    return State(buffer, jnp.where(missing.any(axis=0).ravel(), jnp.nan, 0).astype(scores.dtype))
+    flags = jnp.where(missing.any(axis=0).ravel(), jnp.nan, 0).astype(scores.dtype)
+    return jnp.where(missing, 0, scores).reshape(len(scores), -1), flags
+
+
+def load(source: Rows | Noise, slots: int) -> State:
+    scores, flags = observe(source)
+    return State(write(jnp.zeros((slots, len(flags)), scores.dtype), jnp.arange(len(scores)), scores), flags)
 
 
 def unload(state: State, results: Array, gives_scores: bool) -> Array:
@@ -75,9 +79,19 @@ def unload(state: State, results: Array, gives_scores: bool) -> Array:
     return scores if gives_scores else normal.to_unit(scores)
 
 
+@jax.custom_jvp
 def write(table: Array, index: Array, values: Array) -> Array:
     at = table.at[index]
     return at.set(values, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False)
+
+
+@write.defjvp
+def _write_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # Written as an addition, whose transpose reads a slot before it clears it. The transpose of a plain
+    # assignment does both in no fixed order, which costs two copies of the buffer at every step.
+    index, (table, _, values) = primals[1], tangents
+    change = values - read(table, index)
+    return write(*primals), table.at[index].add(change, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def apply(inverts: bool, pair: PairCopula, settings: Array, z1: Array, z2: Array) -> tuple[Array, Array]:

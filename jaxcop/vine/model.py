@@ -32,8 +32,8 @@ class Vine(Model):
     Methods take rows of shape `(..., dim)`. With `scale="normal"` they take and give normal scores.
     """
 
-    layout: Layout = static()
     stacks: tuple[PairCopula, ...]
+    layout: Layout = static()
 
     def __init__(self, structure: Structure, pairs: Sequence[Sequence[PairCopula]]) -> None:
         if not isinstance(structure, Structure):
@@ -97,7 +97,7 @@ class Vine(Model):
         return self._transform("log_prob", u, scale)
 
     def rosenblatt(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
-        """Each variable's cdf given those before it in `structure.order`: independent, if the vine is true."""
+        """Each variable's cdf given those before it in `structure.order`."""
         return self._transform("rosenblatt", u, scale)
 
     def inverse_rosenblatt(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
@@ -144,7 +144,7 @@ class Vine(Model):
             source = Rows(np.asarray(source.values).reshape(n, self.dim), source.are_scores)
         key = job, eager.chunk_rows(n, self.dim), float_type()
         if key not in self._programs:
-            self._programs[key] = eager.Program(self.layout, self.stacks, *key[:2])
+            self._programs[key] = eager.prepare(self.layout, self.stacks, *key[:2])
         return jax.device_put(self._programs[key](source, n, gives_scores).reshape(result_shape))
 
     @functools.cached_property

@@ -125,7 +125,7 @@ def _allocate(tasks: _Tasks, blocks: list[list[int]]) -> tuple[np.ndarray, int]:
         for value in (value for task in block for value in values[task][:2]):
             unread[value] -= 1
             if not unread[value]:
-                free.append(slot[value])
+                free.append(int(slot[value]))
         for value in (values[task][2] for task in block):
             if unread[value]:
                 slot[value] = free.pop() if free else count

@@ -110,7 +110,9 @@ class Structure:
                 raise ValueError(f"matrix[{t}, {e}] must be one of 1, ..., {dim}, but is {row[e]}.")
         labels = [np.c_[heads[: len(row)], row].astype(int) - 1 for row in rows]
         try:
-            structure = cls.from_edges([tree.tolist() for tree in labels], dim).with_order(heads[::-1] - 1)
+            structure = cls.from_edges([tree.tolist() for tree in labels], dim).with_order(
+                (heads[::-1] - 1).tolist()
+            )
         except ValueError as error:
             raise ValueError(f"matrix is not a regular vine. Counting variables from 0: {error}") from None
         return structure

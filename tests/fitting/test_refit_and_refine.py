@@ -6,7 +6,7 @@ from scipy import optimize, special, stats
 
 import jaxcop as jc
 from jaxcop import pairs
-from tests.cases import KEY, gaussian_rows, random_vine, v_shaped_rows
+from tests.cases import KEY, approx, gaussian_rows, random_vine, v_shaped_rows
 
 PATH = jc.Structure.dvine(range(3))
 TRUTH = np.array([2.0, 0.7, 1.0])
@@ -68,7 +68,7 @@ def test_standard_errors_of_a_correlation_against_theory():
     u, rho = gaussian_rows(0.6, 20_000), 0.6
     known = jc.standard_errors(pairs.Gaussian(rho), u, "joint", "known").stderr * np.sqrt(len(u))
     ranked = jc.standard_errors(pairs.Gaussian(rho), jc.pseudo_obs(u), "joint").stderr * np.sqrt(len(u))
-    assert (*known, *ranked) == pytest.approx(((1 - rho**2) / np.sqrt(1 + rho**2), 1 - rho**2), rel=0.04)
+    assert (*known, *ranked) == approx(((1 - rho**2) / np.sqrt(1 + rho**2), 1 - rho**2), rel=0.04)
     assert "on a bound" in repr(jc.standard_errors(pairs.Gaussian(0.999999), u))
 
 
@@ -89,7 +89,7 @@ def test_refine_reaches_the_joint_maximum(samples, options, tolerance, bits):
 def test_refine_takes_an_optimiser_with_a_line_search():
     u = gaussian_rows(0.6, 500)
     refined = jc.refine(pairs.Gaussian(0.0), u, optax.lbfgs(), steps=20)
-    assert refined.rho == pytest.approx(jc.fit_pair(u, ["gaussian"]).rho, abs=3e-4)
+    assert refined.rho == approx(jc.fit_pair(u, ["gaussian"]).rho, abs=3e-4)
 
 
 @pytest.mark.parametrize("batch_size", [None, 100])

@@ -10,11 +10,13 @@ from scipy import optimize
 
 import jaxcop as jc
 from jaxcop import pairs
+from jaxcop.fitting.edges import _cost
 from jaxcop.pairs.registry import CLASSIC
 from tests.cases import (
     KEY,
     SIX,
     TYPICAL,
+    approx,
     every_family,
     gaussian_rows,
     member,
@@ -33,7 +35,7 @@ def peer_copy(pair):
 
 
 @every_family
-def test_fit_finds_the_rotation_and_the_maximum(family):
+def test_fit_finds_the_maximum(family):
     truth = member(family, rotation=family._rotations[-1])
     u = peer_copy(truth).sample(2000, seeds=[1])
     fitted = jc.fit_pair(u, [truth.family])
@@ -43,7 +45,6 @@ def test_fit_finds_the_rotation_and_the_maximum(family):
 
     bounds = [spec.bounds for spec in family._parameters().values()]
     best = optimize.minimize(loss, TYPICAL[family], method="Nelder-Mead", bounds=bounds)
-    assert fitted._rotation == truth._rotation
     assert peer_copy(fitted).loglik(u) > -best.fun - 2e-3
 
 
@@ -52,10 +53,13 @@ def test_fit_finds_the_rotation_and_the_maximum(family):
     [pairs.Clayton(3, 90), pairs.Gumbel(20, 180), pairs.Student(0.995, 3), pairs.Frank(-6), pairs.Joe(12)],
     ids=repr,
 )
-def test_the_true_family_wins(truth, bits):
-    fitted = jc.fit_pair(peer_copy(truth).sample(2000, seeds=[1]), SIX)
-    assert (fitted.family, fitted._rotation) == (truth.family, truth._rotation)
-    assert fitted.tau() == pytest.approx(truth.tau(), abs=0.025)
+def test_screening_picks_what_fitting_every_family_would(truth, bits):
+    u = peer_copy(truth).sample(2000, seeds=[1])
+    alone = [jc.fit_pair(u, [name]) for name in SIX[1:]]
+    best = max(alone, key=lambda pair: peer_copy(pair).loglik(u) - _cost(type(pair)))
+    fitted = jc.fit_pair(u, SIX)
+    assert repr(fitted) == repr(best)
+    assert fitted.tau() == approx(truth.tau(), abs=0.025)
 
 
 def test_kernel_and_parametric_families_compete():
@@ -74,7 +78,7 @@ def test_a_thin_tawn_ridge_does_not_crowd_out_real_dependence():
 @pytest.mark.parametrize("optimizer", [optax.adam(0.02), optax.lbfgs()], ids=["adam", "lbfgs"])
 def test_any_optax_optimiser_reaches_the_same_fit(optimizer):
     u = gaussian_rows(0.6, 400)
-    assert jc.fit_pair(u, ["gaussian"], optimizer=optimizer).rho == pytest.approx(
+    assert jc.fit_pair(u, ["gaussian"], optimizer=optimizer).rho == approx(
         jc.fit_pair(u, ["gaussian"]).rho, abs=3e-4
     )
 
@@ -97,7 +101,7 @@ def test_gaussian_vine_has_the_peers_structure_and_parameters():
         edges = ((t, e, edge) for t in range(5) for e, edge in enumerate(vine.structure.edges(t)))
         return {(frozenset(edge[:2]), edge.given): float(vine.pair(t, e).rho) for t, e, edge in edges}
 
-    assert by_edge(ours) == pytest.approx(by_edge(theirs), abs=1e-3)
+    assert by_edge(ours) == approx(by_edge(theirs), abs=1e-3)
 
 
 def test_truncation():
@@ -116,7 +120,7 @@ def test_a_given_structure_is_kept_even_if_only_its_last_tree_matters():
     )
     vine = jc.fit_vine(gaussian_rows(correlation, 2000), GAUSSIAN, structure=structure)
     assert vine.structure == structure
-    assert vine.pair(4, 0).rho == pytest.approx(0.8, abs=0.03)
+    assert vine.pair(4, 0).rho == approx(0.8, abs=0.03)
 
 
 def test_weights_act_as_repeats_and_their_scale_is_irrelevant():

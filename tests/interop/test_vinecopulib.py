@@ -8,7 +8,7 @@ import jaxcop as jc
 from jaxcop import pairs
 from jaxcop.interop import from_vinecopulib, to_vinecopulib
 from jaxcop.interop.vinecopulib import _BOUNDS
-from tests.cases import KEY, TYPICAL, every_family, gaussian_rows, member, v_shaped_rows
+from tests.cases import KEY, TYPICAL, approx, every_family, gaussian_rows, member, v_shaped_rows
 
 U = np.random.default_rng(0).uniform(0.01, 0.99, (11, 2))
 METHODS = ["pdf", "hfunc1", "hfunc2", "hinv1", "hinv2"]
@@ -23,7 +23,7 @@ def test_conventions_and_bounds_are_the_peers(family):
         assert repr(pair) == repr(member(family, rotation=rotation))
         for method in METHODS:
             np.testing.assert_allclose(getattr(pair, method)(U), getattr(peer, method)(U), rtol=1e-6)
-        assert pair.tau() == pytest.approx(peer.tau, rel=1e-6)
+        assert pair.tau() == approx(peer.tau, rel=1e-6)
         np.testing.assert_array_equal(pv.Bicop.from_json(to_vinecopulib(pair)).pdf(U), peer.pdf(U))
     np.testing.assert_allclose(
         _BOUNDS[family.__name__], np.c_[peer.parameters_lower_bounds, peer.parameters_upper_bounds]
@@ -40,7 +40,7 @@ def test_a_tll_vine_comes_in_exactly_and_goes_out_unchanged(trees):
     np.testing.assert_allclose(vine.log_prob(u), peer.logpdf(u), atol=1e-6)
     again = pv.Vinecop.from_json(to_vinecopulib(vine))
     np.testing.assert_array_equal(again.logpdf(u), peer.logpdf(u))
-    assert vine.num_params == pytest.approx(peer.npars)
+    assert vine.num_params == approx(peer.npars)
 
 
 def test_asymmetric_edges_are_transposed_into_the_peers_columns():
@@ -60,7 +60,6 @@ def test_exporting_a_kernel_loses_what_the_docs_say(rows, loss):
     kernel = pairs.Kernel.from_data(rows)
     u = np.asarray(kernel.sample(KEY, 200_000))
     exported = pv.Bicop.from_json(to_vinecopulib(kernel))
-    print("LOSS", np.mean(kernel.log_prob(u) - np.log(exported.pdf(u))), file=open("/tmp/x/maps.txt", "a"))
     assert abs(np.mean(kernel.log_prob(u) - np.log(exported.pdf(u)))) < loss
 
 

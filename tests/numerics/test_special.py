@@ -7,6 +7,7 @@ from scipy import special
 from jaxcop.base.runtime import float_type
 from jaxcop.numerics import elementary, normal, student
 from jaxcop.numerics.roots import solve_increasing, with_slope
+from tests.cases import approx
 
 SCORES = np.r_[np.linspace(0, 8, 81), np.geomspace(8, 1e8, 47)]
 
@@ -24,9 +25,9 @@ def test_normal_tail_and_its_inverse(bits):
 
 
 def test_normal_functions_are_smooth_through_the_middle():
-    assert jax.grad(normal.cdf)(0.0) == pytest.approx((2 * np.pi) ** -0.5)
-    assert jax.grad(normal.from_unit)(0.5) == pytest.approx((2 * np.pi) ** 0.5)
-    assert jax.hessian(normal.from_unit)(0.5) == pytest.approx(0, abs=1e-7)
+    assert jax.grad(normal.cdf)(0.0) == approx((2 * np.pi) ** -0.5)
+    assert jax.grad(normal.from_unit)(0.5) == approx((2 * np.pi) ** 0.5)
+    assert jax.hessian(normal.from_unit)(0.5) == approx(0, abs=1e-7)
 
 
 @pytest.mark.parametrize("df", [1, 2, 2.5, 7.3, 50, 1000])
@@ -47,4 +48,4 @@ def test_root_survives_a_function_that_defeats_newton_and_has_implicit_derivativ
     def root(a):
         return solve_increasing(with_slope(lambda x: jax.numpy.arctan(x - a**3)), jax.numpy.array(500.0))
 
-    assert (root(2.0), jax.grad(root)(2.0), jax.hessian(root)(2.0)) == pytest.approx((8, 12, 12))
+    assert (root(2.0), jax.grad(root)(2.0), jax.hessian(root)(2.0)) == approx((8, 12, 12))

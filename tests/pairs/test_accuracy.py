@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 from jaxcop import pairs
-from tests.cases import every_family, member, shared_table
+from tests.cases import approx, every_family, member, shared_table
 from tests.pairs import truth
 
 # Every test here has 11 rows, so that each method compiles once.
@@ -114,12 +114,12 @@ def test_known_values():
     def at(method, *row):
         return float(method(np.tile(row, (ROWS, 1)))[0])
 
-    assert at(pairs.BB7(5, 20).log_prob, 1e-9, 1e-9) == pytest.approx(22.3468, abs=1e-4)
-    assert at(pairs.BB7(5, 20).log_prob, 0.99999, 0.99999) == pytest.approx(11.6516, abs=1e-4)
-    assert at(pairs.Clayton(3, 90).pdf, 0.95, 0.05) == pytest.approx(15.8763, abs=1e-4)
-    assert at(pairs.Clayton(3, 270).pdf, 0.95, 0.05) == pytest.approx(3.0848, abs=1e-4)
-    assert at(pairs.Clayton(3).hfunc1, 0.2, 0.7) == pytest.approx(0.979928, rel=1e-6)
-    assert at(pairs.Clayton(3).hfunc2, 0.2, 0.7) == pytest.approx(0.00653013, rel=1e-6)
+    assert at(pairs.BB7(5, 20).log_prob, 1e-9, 1e-9) == approx(22.3468, abs=1e-4)
+    assert at(pairs.BB7(5, 20).log_prob, 0.99999, 0.99999) == approx(11.6516, abs=1e-4)
+    assert at(pairs.Clayton(3, 90).pdf, 0.95, 0.05) == approx(15.8763, abs=1e-4)
+    assert at(pairs.Clayton(3, 270).pdf, 0.95, 0.05) == approx(3.0848, abs=1e-4)
+    assert at(pairs.Clayton(3).hfunc1, 0.2, 0.7) == approx(0.979928, rel=1e-6)
+    assert at(pairs.Clayton(3).hfunc2, 0.2, 0.7) == approx(0.00653013, rel=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from jaxcop import pairs
 from jaxcop.base.runtime import float_type
 from jaxcop.numerics import normal
 from jaxcop.pairs.oriented import Oriented, orientation
-from tests.cases import KEY, TYPICAL, central_difference, every_family, member
+from tests.cases import KEY, TYPICAL, approx, central_difference, every_family, member
 
 POINTS = [(0.5, 0.5), (0.23, 0.61), (0.97, 0.9), (0.02, 0.04), (0.5, 0.99)]
 
@@ -25,7 +25,13 @@ def outputs(family, x, turn):
     return jnp.stack([*oriented.conditional(*z), oriented.inverse(*z)])
 
 
-@functools.partial(jax.jit, static_argnums=0)
+# Second derivatives make large programs, which these settings compile three times faster.
+QUICK = {"xla_backend_optimization_level": 0} | (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
+
+
+@functools.partial(jax.jit, static_argnums=0, compiler_options=QUICK)
 def derivatives(family, x, turn, output, direction):
     """One output, its gradient, and the Hessian times a direction."""
     (value, gradient), (_, curvature) = jax.jvp(
@@ -84,7 +90,7 @@ def test_gradient_on_a_closed_bound_is_the_one_sided_one(family, values, inward)
     for output in np.eye(3):
         at = functools.partial(derivatives, family, turn=turns(family)[0], output=output, direction=move)
         slope = (4 * at(x + 1e-5 * move)[0] - 3 * at(x)[0] - at(x + 2e-5 * move)[0]) / 2e-5
-        assert at(x)[1] @ move == pytest.approx(slope, rel=1e-5, abs=1e-6)
+        assert at(x)[1] @ move == approx(slope, rel=1e-5, abs=1e-6)
 
 
 @pytest.mark.parametrize(

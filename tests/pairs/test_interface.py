@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import jaxcop as jc
 from jaxcop import pairs
-from tests.cases import KEY, TYPICAL, every_family, member
+from tests.cases import KEY, TYPICAL, approx, every_family, member
 
 U = np.random.default_rng(0).uniform(size=(11, 2))
 
@@ -19,8 +19,8 @@ def test_samples_have_the_stated_rank_correlations(family):
     pair = member(family, rotation=family._rotations[-1])
     u = np.asarray(pair.sample(KEY, 100_000))
     assert stats.kstest(u[:, 1], "uniform").pvalue > 1e-3
-    assert stats.kendalltau(*u.T)[0] == pytest.approx(pair.tau(), abs=0.006)
-    assert stats.spearmanr(*u.T)[0] == pytest.approx(pair.spearman(), abs=0.008)
+    assert stats.kendalltau(*u.T)[0] == approx(pair.tau(), abs=0.006)
+    assert stats.spearmanr(*u.T)[0] == approx(pair.spearman(), abs=0.008)
 
 
 @every_family
@@ -45,21 +45,15 @@ def test_from_tau_finds_the_parameter(family):
     others = dict(zip(family._parameters(), TYPICAL[family], strict=True))
     strength = others.pop(family._strength)
     found = family.from_tau(pair.tau(), **others)
-    assert (float(getattr(found, family._strength)), found._rotation) == pytest.approx(
-        (strength, pair._rotation)
-    )
+    assert (float(getattr(found, family._strength)), found._rotation) == approx((strength, pair._rotation))
 
 
 def test_constructors_against_closed_forms(bits):
     close = {"rel": {64: 1e-7, 32: 1e-4}[bits], "abs": 1e-6}
-    assert np.asarray(pairs.Clayton.from_tau(np.array([0, 0.5, 0.95])).theta) == pytest.approx(
-        [0, 2, 38], **close
-    )
-    assert pairs.Gaussian.from_spearman(-0.4).rho == pytest.approx(-2 * np.sin(0.4 * np.pi / 6), **close)
-    assert pairs.Frank.from_spearman(0.6434871081).theta == pytest.approx(
-        5, **close
-    )  # From Debye's functions.
-    assert jax.grad(lambda tau: pairs.Gumbel.from_tau(tau).theta)(0.5) == pytest.approx(4, **close)
+    assert np.asarray(pairs.Clayton.from_tau(np.array([0, 0.5, 0.95])).theta) == approx([0, 2, 38], **close)
+    assert pairs.Gaussian.from_spearman(-0.4).rho == approx(-2 * np.sin(0.4 * np.pi / 6), **close)
+    assert pairs.Frank.from_spearman(0.6434871081).theta == approx(5, **close)  # From Debye's functions.
+    assert jax.grad(lambda tau: pairs.Gumbel.from_tau(tau).theta)(0.5) == approx(4, **close)
 
 
 def test_parameters_may_vary_by_row():
@@ -86,7 +80,7 @@ def test_missing_rows_are_nan_and_spare_the_gradient():
 
     gaps = np.r_[U, [[np.nan, 0.3]]]
     assert np.isnan(pairs.Gaussian(0.5).log_prob(gaps)).tolist() == [False] * 11 + [True]
-    assert jax.grad(total)(0.5, gaps) == pytest.approx(jax.grad(total)(0.5, U))
+    assert jax.grad(total)(0.5, gaps) == approx(jax.grad(total)(0.5, U))
 
 
 def test_traced_bad_values_give_nan():
@@ -98,7 +92,7 @@ def test_float32_keeps_values_that_round_onto_a_bound():
     with jax.enable_x64(False):
         assert pairs.Gaussian(1 - 1e-12).rho < 1
         near_corner = pairs.Gaussian(0.5).log_prob(np.array([1 - 1e-12, 1 - 1e-12]))
-    assert near_corner == pytest.approx(special.ndtri(1e-12) ** 2 / 3 - np.log(0.75) / 2, rel=1e-5)
+    assert near_corner == approx(special.ndtri(1e-12) ** 2 / 3 - np.log(0.75) / 2, rel=1e-5)
 
 
 @every_family
@@ -131,7 +125,7 @@ def test_pairs_are_immutable_and_survive_pickle_and_copy():
 def test_information_criteria():
     pair = pairs.Tawn(0.4, 0.9, 3)
     deviance = -2 * float(pair.log_prob(U).sum())
-    assert (jc.aic(pair, U), jc.bic(pair, U)) == pytest.approx((deviance + 6, deviance + 3 * np.log(11)))
+    assert (jc.aic(pair, U), jc.bic(pair, U)) == approx((deviance + 6, deviance + 3 * np.log(11)))
 
 
 @pytest.mark.parametrize(
@@ -147,7 +141,7 @@ def test_information_criteria():
         (lambda: pairs.Frank(3).pdf([[np.inf, 0.5]]), "column 0.*infinities"),
         (lambda: pairs.Frank(3).pdf(U.T), "Transpose"),
         (lambda: pairs.Frank([1, 2]).pdf(U), "one parameter value for each row"),
-        (lambda: pairs.Frank(3).pdf(U, scale="z"), "scale must be one of"),
+        (lambda: pairs.Frank(3).log_prob(U, scale="z"), "scale must be one of"),
         (lambda: pairs.Frank(3).sample(0, 5), "jax.random.key"),
         (lambda: pairs.Frank(3).sample(KEY, 2.5), "whole number"),
         (lambda: pairs.Gumbel.from_tau(1), "tau must lie"),

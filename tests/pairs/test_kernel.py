@@ -6,7 +6,7 @@ from scipy import special, stats
 import jaxcop as jc
 from jaxcop import pairs
 from jaxcop.pairs import Kernel
-from tests.cases import KEY, central_difference, gaussian_rows, v_shaped_rows
+from tests.cases import KEY, approx, central_difference, gaussian_rows, v_shaped_rows
 
 N = 600
 AXIS = np.linspace(0, 1, 41)
@@ -42,7 +42,7 @@ def test_it_is_an_exact_copula(rows, bits):
     cdf = np.asarray(kernel.cdf(MESH), float)
     cells = np.diff(np.diff(cdf, axis=0), axis=1)
     assert cells.min() > -tolerance
-    assert cells.sum() == pytest.approx(1, abs=tolerance)
+    assert cells.sum() == approx(1, abs=tolerance)
     np.testing.assert_allclose([cdf[-1], cdf[:, -1]], [AXIS, AXIS], atol=tolerance)
 
 
@@ -74,8 +74,8 @@ def test_swapping_the_columns_transposes_the_fit(fit):
 def test_rank_correlations_match_its_samples():
     kernel = Kernel.from_data(drawn_from(pairs.Clayton(3))(N, 0))
     u = np.asarray(kernel.sample(KEY, 200_000))
-    assert stats.kendalltau(*u.T)[0] == pytest.approx(kernel.tau(), abs=0.004)
-    assert stats.spearmanr(*u.T)[0] == pytest.approx(kernel.spearman(), abs=0.004)
+    assert stats.kendalltau(*u.T)[0] == approx(kernel.tau(), abs=0.004)
+    assert stats.spearmanr(*u.T)[0] == approx(kernel.spearman(), abs=0.004)
 
 
 def test_fit_is_differentiable_in_its_data_and_bandwidth():

@@ -12,7 +12,7 @@ import jaxcop as jc
 from jaxcop import pairs
 from jaxcop.pairs.registry import FAMILIES
 from jaxcop.storage.files import _checksum
-from tests.cases import KEY, TYPICAL, member, random_vine, v_shaped_rows
+from tests.cases import KEY, TYPICAL, approx, member, random_vine, v_shaped_rows
 
 FIXTURES = Path(__file__).parent / "fixtures"
 U = np.random.default_rng(0).uniform(size=(100, 5))
@@ -47,14 +47,14 @@ def test_round_trip_keeps_outputs(tmp_path):
 def test_files_of_format_1_still_open():
     """These files must never be rewritten."""
     assert jc.load(FIXTURES / "v1_structure.json") == jc.Structure.cvine([2, 0, 1, 3], 2)
-    assert jc.load(FIXTURES / "v1_pair.json").pdf([0.95, 0.05]) == pytest.approx(15.8763, abs=1e-4)
+    assert jc.load(FIXTURES / "v1_pair.json").pdf([0.95, 0.05]) == approx(15.8763, abs=1e-4)
     vine = jc.load(FIXTURES / "v1_vine.json")
     found = [pair for tree in vine.pairs for pair in tree]
     assert {pair.family for pair in found} == set(FAMILIES)
     for pair, family in zip(found, TYPICAL, strict=False):
         assert_identical(pair, member(family, rotation=family._rotations[-1]))
     assert vine.structure == jc.Structure.dvine([3, 1, 0, 5, 2, 4])
-    assert [float(pair.pdf([0.3, 0.6])) for pair in found[11:13]] == pytest.approx([0.92, 0.92])
+    assert [float(pair.pdf([0.3, 0.6])) for pair in found[11:13]] == approx([0.92, 0.92])
 
 
 def test_other_line_ends_and_a_byte_order_mark_do_no_harm(tmp_path):

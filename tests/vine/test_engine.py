@@ -11,7 +11,7 @@ from scipy import special, stats
 import jaxcop as jc
 from jaxcop import pairs
 from jaxcop.pairs.registry import CLASSIC
-from tests.cases import KEY, random_structure, random_vine
+from tests.cases import KEY, approx, random_structure, random_vine
 
 MIXED = (pairs.Independence, *CLASSIC)
 
@@ -42,7 +42,7 @@ def test_100_variable_gaussian_vine_matches_the_closed_form(bits):
 
 def test_logs_are_added_throughout():
     vine = jc.Vine(jc.Structure.dvine(range(12)), [[pairs.Gaussian(0.95)] * 11])
-    assert vine.log_prob(np.tile([0.01, 0.99], 6)) == pytest.approx(-1118.28, abs=0.005)
+    assert vine.log_prob(np.tile([0.01, 0.99], 6)) == approx(-1118.28, abs=0.005)
 
 
 @settings(max_examples=12)

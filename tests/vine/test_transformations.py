@@ -5,7 +5,7 @@ import pytest
 
 import jaxcop as jc
 from jaxcop import pairs
-from tests.cases import KEY, central_difference, random_vine, v_shaped_rows
+from tests.cases import KEY, approx, central_difference, random_vine, v_shaped_rows
 
 PATH = jc.Structure.dvine(range(3))
 U = np.random.default_rng(0).uniform(0.05, 0.95, (40, 3))
@@ -75,7 +75,7 @@ def test_parameters_that_vary_by_row_are_chunked_with_the_rows():
         return jc.Vine(PATH, [[pairs.Gaussian(rho), pairs.Gaussian(0.2)], [pairs.Frank(5 * rho)]])
 
     for row in (0, 2499):
-        assert build(rho).log_prob(u)[row] == pytest.approx(build(rho[row]).log_prob(u[row]))
+        assert build(rho).log_prob(u)[row] == approx(build(rho[row]).log_prob(u[row]))
     slopes = jax.grad(lambda rho: build(rho).log_prob(u).sum())(rho)
     expected = (build(rho + 1e-6).log_prob(u) - build(rho - 1e-6).log_prob(u)) / 2e-6
     np.testing.assert_allclose(slopes, expected, rtol=1e-5, atol=1e-6)
@@ -88,7 +88,7 @@ def test_traced_bad_values_give_nan_and_missing_rows_spare_the_gradient():
     def total(rho, u):
         return jnp.nansum(jc.Vine(PATH, [[pairs.Gaussian(rho)] * 2]).log_prob(u))
 
-    assert jax.grad(total)(0.5, np.r_[U, [[0.1, np.nan, 0.3]]]) == pytest.approx(jax.grad(total)(0.5, U))
+    assert jax.grad(total)(0.5, np.r_[U, [[0.1, np.nan, 0.3]]]) == approx(jax.grad(total)(0.5, U))
     assert np.isnan(
         jax.jit(lambda theta: jc.Vine(PATH, [[pairs.Clayton(theta)] * 2]).sample(KEY, 4))(-0.1)
     ).all()

@@ -1,0 +1,1 @@
+"""jaxcop beside pyvinecopulib. Run `python -m bench` from the repository root."""

@@ -1,0 +1,51 @@
+"""The benchmarks' inputs. They are made without jaxcop, so that the peer's process never loads JAX."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pyvinecopulib as pv
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+SIX = ["gaussian", "student", "clayton", "gumbel", "frank", "joe"]
+# Each table's file, and how many of its leading columns to use.
+TABLES = {
+    "dax": ("daxreturns.csv", 15),
+    "magic": ("magic.csv.gz", 10),
+    "stocks": ("sp500_returns.csv.gz", 40),
+    "all stocks": ("sp500_returns.csv.gz", 452),
+}
+
+
+def random_vine(dim: int, families: list[str]) -> pv.Vinecop:
+    """A random structure with the families in turn, and dependence that weakens from tree to tree."""
+    rng = np.random.default_rng(0)
+
+    def pair(family: str, tree: int) -> pv.Bicop:
+        x = rng.uniform(0.2, 0.7) / (1 + tree) ** 0.7
+        values = {"gaussian": [x], "student": [x, rng.uniform(3, 12)], "frank": [6 * x], "gumbel": [1 + x]}
+        parameters = np.array(values.get(family, [2 * x + (family == "joe")]))[:, None]
+        rotation = 90 * int(rng.integers(4)) if family in ("clayton", "gumbel", "joe") else 0
+        return pv.Bicop(family=getattr(pv.BicopFamily, family), rotation=rotation, parameters=parameters)
+
+    edges = [[pair(families[(t + e) % len(families)], t) for e in range(dim - 1 - t)] for t in range(dim - 1)]
+    return pv.Vinecop.from_structure(structure=pv.RVineStructure.sample(dim, seeds=[1]), pair_copulas=edges)
+
+
+def draws(vine: pv.Vinecop, n: int) -> np.ndarray:
+    return np.ascontiguousarray(vine.sample(n, seeds=[1], num_threads=CORES))
+
+
+def train_and_test(source: str | tuple[int, int], folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Halves of a real table, ranked with ties broken at random; or n and 2,000 draws in d dimensions."""
+    if isinstance(source, tuple):
+        dim, n = source
+        u = draws(random_vine(dim, SIX), n + 2000)
+        return u[:n], u[n:]
+    name, columns = TABLES[source]
+    x, rng = (
+        np.loadtxt(folder / name, delimiter=",", skiprows=1, usecols=range(columns)),
+        np.random.default_rng(0),
+    )
+    u = rng.permutation((np.lexsort((rng.random(x.T.shape), x.T)).argsort().T + 1) / (len(x) + 1))
+    return u[: len(u) // 2], u[len(u) // 2 :]
