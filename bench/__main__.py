@@ -102,9 +102,7 @@ def main() -> None:
         f"{CORES} cores, float64, "
         + ", ".join(f"{name} {version(name)}" for name in ("jax", "pyvinecopulib"))
     )
-    print(
-        "\n| job | data | first call | warm | peer | speed-up | peak MB (ours / peer) | log-density (ours / peer) |"
-    )
+    print("\n| job | data | first call | warm | peer | speed-up | peak MB | mean log-density |")
     print("|---" * 8 + "|")
     for row in (row for row in ROWS if re.search(arguments.pattern, row.label)):
         if isinstance(row.source, str) and not (arguments.data / TABLES[row.source][0]).exists():

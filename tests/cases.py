@@ -32,7 +32,7 @@ every_family = pytest.mark.parametrize("family", PARAMETRIC, ids=lambda family: 
 
 def approx(expected, **tolerance):
     """`pytest.approx`, which cannot hold JAX arrays."""
-    return pytest.approx(jax.device_get(expected), **tolerance)
+    return pytest.approx(jax.tree.map(lambda x: np.asarray(x)[()], expected), **tolerance)
 
 
 def member(family, values=None, rotation=0):

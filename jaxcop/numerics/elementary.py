@@ -25,6 +25,9 @@ def once(x: Array) -> Array:
 
     On a CPU, XLA repeats a chain of cheap operations in every kernel that reads it, which tripled the
     work of a density. It never repeats a division, and cannot see that this one is by 1.
+
+    The repeats may also round differently. A value that picks a branch and is often at the very point
+    of change, as on the diagonal u = v, must pass through here, or a gradient could mix both branches.
     """
     return x / jnp.where(jnp.isnan(x), x, 1) if on_cpu() else x
 

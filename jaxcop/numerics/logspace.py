@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcop.numerics.elementary import LOG_2, exprel, log, log1prel, magnitude
+from jaxcop.numerics.elementary import LOG_2, exprel, log, log1prel, magnitude, once
 
 # A term of a sum: a weight of 0 or more, and the logarithm of what it multiplies.
 Term = tuple[Any, Any]
@@ -34,6 +34,7 @@ class Positive(NamedTuple):
 @jax.jit
 def softplus(x: Array) -> Positive:
     """log(1 + exp(x))."""
+    x = once(x)
     small = jnp.exp(-magnitude(x))
     ratio = log1prel(small)
     value = jnp.where(x < 0, 0, x) + small * ratio

@@ -139,6 +139,10 @@ class Score(NamedTuple):
     @staticmethod
     @jax.jit
     def of(z: Array) -> "Score":
-        log_p = tail(z).log
+        # Past this score, differences of log-probabilities have no digit left.
+        reach = float(jnp.finfo(z.dtype).eps) ** -0.5
+        log_p = tail(_inward(z, -reach, reach)).log
         outer, inner = Positive(-log_p, log(-log_p)), neg_log1m(log_p)
-        return Score(z, cdf(z), select(z < 0, outer, inner), select(z < 0, inner, outer))
+        return Score(
+            z, cdf(_inward(z, -reach, reach)), select(z < 0, outer, inner), select(z < 0, inner, outer)
+        )

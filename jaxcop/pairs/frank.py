@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxcop.base.parameters import Interval, around, parameter
 from jaxcop.numerics import normal
-from jaxcop.numerics.elementary import LOG_2, exprel, log, log1prel, magnitude
+from jaxcop.numerics.elementary import LOG_2, exprel, log, log1prel, magnitude, once
 from jaxcop.numerics.logspace import log1p_over, log_exprel, softplus
 from jaxcop.numerics.normal import Score
 from jaxcop.numerics.quadrature import weighted_sum
@@ -32,7 +32,7 @@ class Frank(PairCopula):
         tilt = theta * (b.u - u) / 2
         below = log(exprel(-theta * b.u)) - b.below.value + tilt
         above = log(exprel(-theta * (1 - b.u))) - b.above.value - tilt
-        logit = below - above
+        logit = once(below - above)
         excess = softplus(-magnitude(logit)).value
         log_prob = log_exprel(-theta) - 2 * (jnp.where(logit < 0, above, below) + excess)
         return log_prob, normal.signed(logit < 0, -magnitude(logit) - excess)
@@ -41,7 +41,7 @@ class Frank(PairCopula):
         theta, u = self._reflected(a)
         logit = p.above.value - p.below.value
         # Solve for the smaller of v and 1 - v; radial symmetry gives the formula for the latter.
-        lower = logit < theta * (0.5 - u)
+        lower = once(logit - theta * (0.5 - u)) < 0
         odds = jnp.where(lower, logit - theta * (1 - u), -logit - theta * u)
         return normal.signed(lower, log1p_over(log_exprel(theta) - softplus(-odds).value, theta).log)
 

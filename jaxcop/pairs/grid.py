@@ -151,7 +151,7 @@ class GridCopula(PairCopula):
         density = (start * right + end * left) / (left + right)
         below = before + left * (start + density) / 2
         above = after + right * (end + density) / 2
-        lower = below < above
+        lower = once(below - above) < 0
         log_tail = log(jnp.where(lower, below, above) / (below + above)) + _beyond(b.z)
         return log(density), normal.signed(lower, log_tail)
 
@@ -184,7 +184,7 @@ class GridCopula(PairCopula):
         into = 2 * rest / (start + density)
         behind = outside + into
         ahead = opposite + jnp.maximum(width - into, 1e-7 * width)
-        near = behind < ahead
+        near = once(behind - ahead) < 0
         return normal.signed(near == lower, log(jnp.where(near, behind, ahead)) + _beyond(p.z))
 
     def _cdf(self, oriented: Oriented, z1: Array, z2: Array) -> Array:

@@ -1,4 +1,4 @@
-"""A Gaussian vine is a linear map of normal scores, which one matrix product applies faster than its edges."""
+"""A Gaussian vine is a linear map of normal scores, so one matrix product can replace its edges."""
 
 import jax.numpy as jnp
 from jax import Array

@@ -73,9 +73,9 @@ class Structure:
         if dim is None and not len(trees):
             raise ValueError("A structure with no trees needs dim, the number of variables.")
         dim = len(trees[0]) + 1 if dim is None else as_count(dim, "dim", 1)
+        parsed = [[_as_edge(edge, t, dim) for edge in edges] for t, edges in enumerate(trees)]
         if len(trees) >= dim:
             raise ValueError(f"A vine on {dim} variables has at most {dim - 1} trees, not {len(trees)}.")
-        parsed = [[_as_edge(edge, t, dim) for edge in edges] for t, edges in enumerate(trees)]
         structure = cls(dim, _link(parsed, dim))
         for t, edges in enumerate(parsed):
             for e, edge in enumerate(edges):

@@ -68,7 +68,7 @@ def test_standard_errors_of_a_correlation_against_theory():
     u, rho = gaussian_rows(0.6, 20_000), 0.6
     known = jc.standard_errors(pairs.Gaussian(rho), u, "joint", "known").stderr * np.sqrt(len(u))
     ranked = jc.standard_errors(pairs.Gaussian(rho), jc.pseudo_obs(u), "joint").stderr * np.sqrt(len(u))
-    assert (*known, *ranked) == approx(((1 - rho**2) / np.sqrt(1 + rho**2), 1 - rho**2), rel=0.04)
+    assert (*known, *ranked) == approx(((1 - rho**2) / (1 + rho**2) ** 0.5, 1 - rho**2), rel=0.04)
     assert "on a bound" in repr(jc.standard_errors(pairs.Gaussian(0.999999), u))
 
 

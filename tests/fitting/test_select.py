@@ -99,7 +99,7 @@ def test_gaussian_vine_has_the_peers_structure_and_parameters():
 
     def by_edge(vine):
         edges = ((t, e, edge) for t in range(5) for e, edge in enumerate(vine.structure.edges(t)))
-        return {(frozenset(edge[:2]), edge.given): float(vine.pair(t, e).rho) for t, e, edge in edges}
+        return {(*sorted(edge[:2]), *edge.given): float(vine.pair(t, e).rho) for t, e, edge in edges}
 
     assert by_edge(ours) == approx(by_edge(theirs), abs=1e-3)
 

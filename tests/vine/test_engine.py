@@ -29,6 +29,7 @@ def test_100_variable_gaussian_vine_matches_the_closed_form(bits):
     rng = np.random.default_rng(0)
     correlation = np.corrcoef(rng.normal(size=(100, 130)) + rng.normal(size=130))
     vine, u = gaussian_vine(random_structure(100, 0), correlation), rng.uniform(size=(700, 100))
+    u = u.astype(f"float{bits}").astype(float)  # As jit rounds its arguments.
     z = special.ndtri(u)
     expected = stats.multivariate_normal(cov=correlation).logpdf(z) - stats.norm.logpdf(z).sum(axis=1)
     tolerance = {64: {"rtol": 0, "atol": 1e-9}, 32: {"rtol": 2e-5}}[bits]

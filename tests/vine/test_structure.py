@@ -42,7 +42,8 @@ def test_any_vine_survives_matrices_and_edge_lists(dim, seed, trees):
         ]
     # This one finds a sampling order of its own, which the peer must accept.
     rebuilt = Structure.from_edges([tree[::-1] for tree in edges], dim)
-    assert pv.RVineStructure.from_matrix(rebuilt.matrix.astype(np.uint64)).dim == dim
+    if trees:  # The peer crashes on a matrix with no trees.
+        assert pv.RVineStructure.from_matrix(rebuilt.matrix.astype(np.uint64)).dim == dim
     assert rebuilt.with_order(rebuilt.order) == rebuilt
 
 
