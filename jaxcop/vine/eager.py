@@ -123,7 +123,8 @@ class _Scheduled(Program):
         )
         starts = np.flatnonzero(np.diff(plan.operation, prepend=-1, append=-1)).astype(np.int32)
         self.runs = [
-            (plan.operations[plan.operation[span[0]]], np.array(span)) for span in itertools.pairwise(starts)
+            (plan.operations[plan.operation[span[0]]], jax.device_put(np.array(span)))
+            for span in itertools.pairwise(starts)
         ]
         if len(stacks) > 1:
             self._compile(edges, kin=int(np.sum(layout.stack >= 0)) > 5)
@@ -140,7 +141,7 @@ class _Scheduled(Program):
 
         def compile_one(kind: tuple[PairCopula, bool]) -> None:
             state = np.zeros((self.slots, self.rows), float_type()), np.zeros(self.rows, float_type())
-            self._advance(*kind, np.zeros(2, np.int32), State(*jax.device_put(state)))
+            self._advance(*kind, jax.device_put(np.zeros(2, np.int32)), State(*jax.device_put(state)))
             _compiled.add(self._signature(*kind))
 
         parallel_map(compile_one, new[::-1])
@@ -149,7 +150,7 @@ class _Scheduled(Program):
         arrays = jax.tree.leaves((stack, self.steps))
         return type(stack), inverts, self.slots, self.rows, *((x.shape, x.dtype, x.device) for x in arrays)
 
-    def _advance(self, stack: PairCopula, inverts: bool, span: np.ndarray, state: State) -> State:
+    def _advance(self, stack: PairCopula, inverts: bool, span: Array, state: State) -> State:
         return _run((Operation(0, inverts),), [stack], self.steps, span, state)
 
     def _chunk(self, source: Rows | Noise, gives_scores: bool) -> Array:
