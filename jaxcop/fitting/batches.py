@@ -34,6 +34,7 @@ class Work(NamedTuple):
     arguments: Any = ()
     shared: Any = ()
     room: int | None = None  # Pad the table's rows to this length.
+    extra: int = 0  # The numbers that a job carries besides its rows, such as a grid.
 
 
 @functools.partial(jit_for_threads, static_argnums=2)
@@ -76,9 +77,10 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
     """
     pieces = []
     for number, work in enumerate(works):
-        jobs, size = len(work.picks), batch_size(work.room or work.table.shape[-1])
-        # Smaller batches where full ones would leave cores idle.
-        stride = int(np.clip(-(-jobs // cores()), 1, size)) if on_cpu() and len(works) < cores() else size
+        jobs, size = len(work.picks), batch_size((work.room or work.table.shape[-1]) + work.extra)
+        # Smaller batches where full ones would leave cores idle, unless waking a thread would cost more.
+        share = max(-(-jobs // cores()), 2048 // work.table.shape[-1], 1)
+        stride = min(share, size) if on_cpu() and len(works) < cores() else size
         starts = range(0, max(jobs, compile_all), stride)
         pieces += [
             (turn, number, slice(start, min(start + stride, jobs)), size) for turn, start in enumerate(starts)

@@ -12,6 +12,7 @@ from jax import Array
 from jaxcop.base.runtime import padded
 from jaxcop.fitting.batches import TILE, Work, observed, run_batches, take
 from jaxcop.pairs import PairCopula
+from jaxcop.pairs.grid import GridCopula
 from jaxcop.pairs.oriented import Oriented, orientation
 
 
@@ -56,12 +57,15 @@ def next_scores(
     tiled, works, targets = _tiled(scores), [], []
     for edges, rotation, stack in groups:
         member, side = np.nonzero(wanted.reshape(-1, 2)[edges])
+        if not len(member) and not compile_all:
+            continue
         index = np.c_[inputs[edges[member], 1 - side], inputs[edges[member], side]]
         # Tiles let one program serve any number of rows, but a grid's tables would be rebuilt for each.
         table = tiled if stack._parameters() else scores
         tiles = len(table) // len(scores)
         oriented = Oriented(select(stack, member), *orientation(rotation[member], side == 0))
-        works.append(tile_work(table, index, oriented, tiles))
+        extra = stack.grid.shape[-1] ** 2 if isinstance(stack, GridCopula) else 0
+        works.append(tile_work(table, index, oriented, tiles)._replace(extra=extra))
         targets.append(
             ((2 * edges[member] + side)[:, None] * tiles + np.arange(tiles)).ravel().astype(np.int32)
         )

@@ -16,7 +16,7 @@ from jax import Array
 from jaxcop.base.runtime import jit_for_threads, on_cpu, padded, parallel_map
 from jaxcop.fitting.batches import Work, gathered, run_batches, take
 from jaxcop.numerics import normal
-from jaxcop.numerics.kendall import concordance
+from jaxcop.numerics.kendall import concordance, rankings
 
 # The 95% point of chi-squared with 8 degrees of freedom: the correlations of `_polynomials` but the first.
 _NOISE = 15.5
@@ -115,18 +115,11 @@ def tau(scores: Array, pairs: np.ndarray, weights: Array) -> np.ndarray:
     table = np.zeros((len(values), 2, 2, values.shape[1]), np.int32)
     untied, has_ties = np.zeros(len(values)), np.zeros(len(values), bool)
 
-    def rank(variable: int) -> None:
-        z = values[variable]
-        present = ~np.isnan(z) & (mass > 0)
-        both = np.argsort(z, kind="stable"), len(z) - 1 - np.argsort(z[::-1], kind="stable")
-        for way, order in enumerate(both):
-            table[variable, way, 0, order] = np.where(present[order], np.arange(len(z)), ~np.arange(len(z)))
-            table[variable, way, 1] = order
-        order = both[0][present[both[0]]]
-        ties = np.bincount(np.cumsum(np.diff(z[order], prepend=z[order[:1]]) > 0), mass[order])
-        untied[variable], has_ties[variable] = (ties.sum() ** 2 - np.sum(ties**2)) / 2, len(ties) < len(order)
+    def rank(variables: np.ndarray) -> None:
+        table[variables], untied[variables], has_ties[variables] = rankings(values[variables], mass)
 
-    parallel_map(rank, np.unique(pairs).tolist())
+    used = np.unique(pairs)
+    parallel_map(rank, np.array_split(used, min(len(used), 1 + len(used) * len(mass) // 2**15)))
     ways = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
     pair, way = np.nonzero((ways <= has_ties[pairs][:, None]).all(axis=-1))
     on_device = jax.device_put(table.reshape(-1, *table.shape[2:]))

@@ -28,7 +28,7 @@ class Settings(NamedTuple):
 
 
 class FittedEdges(NamedTuple):
-    groups: list[Group]  # One for each family, perhaps empty. Edges in none are independence.
+    groups: list[Group]  # Each of one family, and perhaps empty. Edges in none are independence.
     worth: float  # The estimated log-likelihood on as many new rows, less what luck would explain.
     rows: np.ndarray
 
@@ -93,25 +93,21 @@ def _parametric(
     families = [family for family in settings.families if family._parameters()]
     screened = screen(facts.counts, families)
     costs = np.array([_cost(family) for family in families])
-    shortlist = _shortlist(
-        screened,
-        costs,
-        np.abs(facts.rho) > _STRONG,
-        Independence in settings.families,
-        np.sum(np.asarray(weights)),
-    )
+    strong, optional = np.abs(facts.rho) > _STRONG, Independence in settings.families
+    shortlist = _shortlist(screened, costs, strong, optional, np.sum(np.asarray(weights)))
     starts, works, shared = [], [], RowWeights.of(weights)
     for found, chosen, (members, _) in zip(screened, shortlist, candidates(families), strict=True):
         edges, turns = np.nonzero(chosen & facts.usable[:, None])
-        starts.append(Group(edges, 90 * turns, select(members, found.member[edges, turns])))
-        oriented = Oriented(starts[-1].stack, *orientation(90 * turns, np.zeros(len(edges), bool)))
-        works.append(
-            Work(polish, (settings.optimizer,), scores, inputs[edges], oriented, shared, len(shared.values))
-        )
+        if len(edges) or compile_all:
+            starts.append(Group(edges, 90 * turns, select(members, found.member[edges, turns])))
+            oriented = Oriented(starts[-1].stack, *orientation(90 * turns, np.zeros(len(edges), bool)))
+            options = (settings.optimizer,)
+            works.append(Work(polish, options, scores, inputs[edges], oriented, shared, len(shared.values)))
     entries = []
-    for start, cost, batches in zip(starts, costs, run_batches(works, compile_all), strict=True):
-        stack, log_likelihood = gathered(batches) if batches else (start.stack, np.zeros(0))
-        entries.append(_Entry(start._replace(stack=stack), log_likelihood - cost - stack._search_cost()))
+    for start, batches in zip(starts, run_batches(works, compile_all), strict=True):
+        stack, log_likelihood = gathered(batches)
+        gain = log_likelihood - _cost(type(stack)) - stack._search_cost()
+        entries.append(_Entry(start._replace(stack=stack), gain))
     return entries
 
 
@@ -123,14 +119,12 @@ def _smooth(bins: int, size: int, scores: Array, rival: Array, weights: Array) -
         # Scores in later trees are not quite normal. The estimate fits that too, and a copula cannot, so
         # only the finished copula's likelihood may compete.
         kernel = Kernel._of(estimate, dof, size)
-        return kernel, jnp.dot(
-            weights, kernel._conditional(Score.of(z1), Score.of(z2))[0], precision="highest"
-        ) - dof
+        log_prob = kernel._conditional(Score.of(z1), Score.of(z2))[0]
+        return kernel, jnp.dot(weights, log_prob, precision="highest") - dof
 
     def give_up() -> tuple[Kernel, Array]:
-        return Kernel._unchecked(grid=jnp.ones((size, size), z1.dtype), dof=dof), jnp.array(
-            -jnp.inf, z1.dtype
-        )
+        flat = Kernel._unchecked(grid=jnp.ones((size, size), z1.dtype), dof=dof)
+        return flat, jnp.array(-jnp.inf, z1.dtype)
 
     # Finishing costs as much as smoothing, and seldom adds this much to the leave-one-out likelihood.
     return jax.lax.cond(held_out + 2 * jnp.sqrt(dof) + 0.02 * jnp.abs(held_out) > rival, finish, give_up)
@@ -144,7 +138,7 @@ def _kernel(
     for size in np.union1d(sizes[facts.usable], [smoothing.GRID_SIZE]).tolist():
         edges = np.flatnonzero(facts.usable & (sizes == size))
         work = Work(_smooth, (bins, size), scores, inputs[edges], rival[edges].astype(float_type()), weights)
-        stack, gain = gathered(*run_batches([work], compile_all=True))
+        stack, gain = gathered(*run_batches([work._replace(extra=size**2)], compile_all=True))
         entries.append(_Entry(Group(edges, 0 * edges, stack), gain))
     return entries
 

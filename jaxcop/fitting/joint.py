@@ -59,18 +59,14 @@ def refine(
         # A parameter on a bound has no gradient in these coordinates, so start it a little inside.
         theta = jnp.where(jnp.abs(theta) > 14, 7 * jnp.sign(theta), theta)
     share = mass / mass.sum()
-    if batch_size is not None:
-        optimizer = optimizer or _adam(steps)
-        theta = _descend(
-            optimizer, rebuild, theta, _shuffled(scores, share, as_count(batch_size, "batch_size", 1)), steps
-        )
-    elif optimizer is not None:
-        theta = _descend(
-            optimizer, rebuild, theta, [jax.device_put((scores, share.astype(float_type())))], steps
-        )
+    batches = _batches(
+        scores, share, len(scores) if batch_size is None else as_count(batch_size, "batch_size", 1)
+    )
+    if batch_size is None and optimizer is None:
+        evaluate = functools.partial(_loss_and_gradient, rebuild=rebuild, batch=batches[0])
+        theta = _lbfgs(evaluate, theta, steps, _TOLERANCE / mass.sum())
     else:
-        batch = jax.device_put((scores, share.astype(float_type())))
-        theta = _lbfgs(lambda x: _loss_and_gradient(x, rebuild, batch), theta, steps, _TOLERANCE / mass.sum())
+        theta = _descend(optimizer or _adam(steps), rebuild, theta, batches, steps)
     refined = rebuild(theta)
     before, after = (share @ np.asarray(each.log_prob(data, scale=scale)) for each in (model, refined))
     return refined if after > before else model
@@ -88,8 +84,12 @@ def _adam(steps: int) -> optax.GradientTransformation:
     return optax.adam(optax.cosine_decay_schedule(0.02, steps))
 
 
-def _shuffled(scores: np.ndarray, share: np.ndarray, size: int) -> list[Batch]:
-    parts = np.array_split(np.random.default_rng(0).permutation(len(scores)), -(-len(scores) // size))
+def _batches(scores: np.ndarray, share: np.ndarray, size: int) -> list[Batch]:
+    # One batch keeps its order, which parameters that vary by row rely on.
+    order = (
+        np.random.default_rng(0).permutation(len(scores)) if size < len(scores) else np.arange(len(scores))
+    )
+    parts = np.array_split(order, -(-len(scores) // size))
     shape = [len(parts[0])]
     batches = [(padded(scores[rows], shape), padded(len(parts) * share[rows], shape)) for rows in parts]
     return jax.device_put(jax.tree.map(lambda leaf: leaf.astype(float_type()), batches))
@@ -106,7 +106,7 @@ def _descend(optimizer: Any, rebuild: Any, theta: Array, batches: list[Batch], s
     """With one batch, the best point visited. Minibatch losses cannot be compared, so otherwise the last."""
     state, best, lowest = optimizer.init(theta), theta, np.inf
     for batch in itertools.islice(itertools.cycle(batches), steps + 1):
-        value, gradient = _loss_and_gradient(theta, rebuild, batch)
+        value, gradient = _loss_and_gradient(theta, rebuild=rebuild, batch=batch)
         if not np.isfinite(value := float(value)) or (not np.any(gradient) and len(batches) == 1):
             return theta if value < lowest else best
         if value < lowest or len(batches) > 1:

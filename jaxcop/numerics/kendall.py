@@ -1,10 +1,32 @@
-"""The numerator of a weighted Kendall's tau, exactly, in n^1.5 vector operations and without sorting."""
+"""Weighted Kendall's tau, exactly: one sort for each variable, and n^1.5 vector operations for each pair."""
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxcop.numerics.binning import read
+
+
+def rankings(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each row of `values`: its rankings, the weight of its untied pairs, and whether it has ties.
+
+    The rankings have shape (2, 2, n): ties broken one way and the other; then the ranks, bitwise negated
+    where a value is missing, and the argsort.
+    """
+    values = np.where(np.isnan(values) | (weights == 0), np.inf, values)
+    order, row, place = np.argsort(values), np.arange(len(values))[:, None], np.arange(len(weights))
+    ordered = values[row, order]
+    present, new = ordered < np.inf, np.ones((len(values), len(place) + 1), bool)
+    new[:, 1:-1] = ordered[:, 1:] != ordered[:, :-1]
+    # The first and the last place of each value's run of ties.
+    first = np.maximum.accumulate(np.where(new[:, :-1], place, 0), axis=1)
+    last = np.minimum.accumulate(np.where(new[:, 1:], place, len(place))[:, ::-1], axis=1)[:, ::-1]
+    table = np.empty((len(values), 2, 2, len(place)), np.int32)
+    for way, each in enumerate((order, order[row, first + last - place])):
+        table[row, way, 0, each], table[:, way, 1] = np.where(present, place, ~place), each
+    mass = weights[order] * present
+    untied = np.sum(mass * (mass.cumsum(axis=1) - mass)[row, first], axis=1)
+    return table, untied, (present & (first < last)).any(axis=1)
 
 
 def concordance(ranks: Array, orders: Array, weights: Array) -> Array:

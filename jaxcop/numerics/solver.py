@@ -48,8 +48,8 @@ def _unvisited(x: Array) -> Evaluation:
 def quasi_newton(box: Box) -> optax.GradientTransformationExtraArgs:
     """BFGS in a box, started from the scores' outer product. It backs off from a point that is worse."""
 
-    def update(gradient: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Array, Any]:
-        best, reach = state
+    def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Array, Any]:
+        gradient, (best, reach) = updates, state
         moved, change = params - best.x, gradient - best.gradient
         pushed = jnp.sum(best.curvature * moved, axis=-1)
         secant, expected = jnp.sum(moved * change), jnp.sum(moved * pushed)
@@ -62,7 +62,10 @@ def quasi_newton(box: Box) -> optax.GradientTransformationExtraArgs:
         step = _newton_step(best, box)
         return best.x + step * jnp.minimum(1, reach / (jnp.abs(step).max() + 1e-30)) - params, (best, reach)
 
-    return optax.GradientTransformationExtraArgs(lambda x: (_unvisited(x), jnp.ones((), x.dtype)), update)  # pyright: ignore
+    def init(params: Any) -> Any:
+        return _unvisited(params), jnp.ones((), params.dtype)
+
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def minimise(

@@ -38,6 +38,8 @@ class PairCopula(Model):
     _strength: ClassVar[str | None] = None
     # The rotations that a fit tries.
     _rotations: ClassVar[tuple[int, ...]] = (0,)
+    # The fields that are arrays even for one copula, and their numbers of axes.
+    _own_axes: ClassVar[dict[str, int]] = {}
 
     def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
         """The log-density, and the normal score of `b` given `a`."""
@@ -125,6 +127,14 @@ class PairCopula(Model):
             **{name: from_free(specs[name], getattr(self, name), free[name]) for name in free}
         )
 
+    def _member(self, index: int) -> Self:
+        """One pair of a stack, whose last batch axis runs over its edges."""
+        leaves = {name: getattr(self, name) for name in self._children}
+        at = {name: (..., index, *[slice(None)] * self._own_axes.get(name, 0)) for name in leaves}
+        if is_traced(leaves):
+            return self._replace(**{name: leaf[at[name]] for name, leaf in leaves.items()})
+        return self._replace(**{n: jax.device_put(np.asarray(leaf)[at[n]]) for n, leaf in leaves.items()})
+
     def _rotated(self, rotation: int) -> Self:
         return self
 
@@ -140,7 +150,8 @@ class PairCopula(Model):
     @property
     def batch_shape(self) -> tuple[int, ...]:
         """The shape to which the parameters broadcast; `()` for one copula."""
-        return np.broadcast_shapes(*(np.shape(getattr(self, name)) for name in self._parameters()))
+        shapes = {name: np.shape(getattr(self, name)) for name in self._domains()}
+        return np.broadcast_shapes(*(s[: len(s) - self._own_axes.get(name, 0)] for name, s in shapes.items()))
 
     @property
     def num_params(self) -> float:

@@ -80,6 +80,7 @@ class GridCopula(PairCopula):
 
     # The score of the outermost knots, before they are moved to u = 0 and 1.
     _reach: ClassVar[float]
+    _own_axes: ClassVar[dict[str, int]] = {"grid": 2}
 
     def __post_init__(self) -> None:
         if self.dof is None:
@@ -113,7 +114,8 @@ class GridCopula(PairCopula):
 
     @property
     def num_params(self) -> float:
-        return self.dof.sum() if is_traced(self.dof) else float(np.sum(np.asarray(self.dof)))  # pyright: ignore
+        total: Any = self.dof.sum() if is_traced(self.dof) else float(np.asarray(self.dof).sum())
+        return total
 
     @property
     def _knots(self) -> Knots:
@@ -121,6 +123,8 @@ class GridCopula(PairCopula):
 
     def _locate(self, z: Array) -> _Place:
         """Measured from the nearer end of (0, 1), so that both tails keep their digits."""
+        if self.batch_shape:
+            raise ValueError("These are many kernel copulas at once. Evaluate them with jax.vmap.")
         size, u = len(self.grid), self._knots.u
         depth = jnp.minimum(magnitude(z), _FLAT)
         cell = jnp.clip((self._reach - depth) * ((size - 1) / (2 * self._reach)), 0, size - 2).astype(
@@ -132,10 +136,10 @@ class GridCopula(PairCopula):
 
     def _section(self, a: Score) -> Callable[..., list[Array]]:
         """Given `a`, a reader of three lists, end to end: each knot's density, mass below and mass above."""
+        row, left, right = self._locate(a.z)
         size, below = len(self.grid), self._knots.below
         grid = self.grid + float(np.finfo(self.grid.dtype).tiny) ** 0.4  # A zero would have no logarithm.
         table = jnp.concatenate([grid, _matmul(grid, np.c_[below, below[::-1, ::-1]])], axis=1)
-        row, left, right = self._locate(a.z)
         share = left / (left + right)
 
         def at(column: Array | int, *offsets: int) -> list[Array]:

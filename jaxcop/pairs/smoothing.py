@@ -27,8 +27,8 @@ _KNEE, _SPAN = 4.0, 3.65
 _FLOOR = 1e-12
 # The ladder of bandwidths runs from this many bin widths up to this many standard deviations.
 _NARROWEST, _WIDEST = 0.85, 1.3
-# The mixing weights move little after this many steps, and stopping short of the optimum shrinks them.
-_EM_STEPS = 14
+# Steps toward the best mixing weights, by the number of bins. Stopping early shrinks them, as few rows need.
+_EM_STEPS = {33: 14, 47: 30, 63: 60}
 
 
 def bins_for(n: float) -> int:
@@ -145,7 +145,7 @@ def cross_validated(bins: int, z1: Array, z2: Array, weights: Array) -> tuple[Es
         return shares / shares.sum()
 
     start = np.r_[np.ones(len(fitted) - 2), 5, 1]  # Leaning toward the Gaussian copula.
-    shares = jax.lax.fori_loop(0, _EM_STEPS, improve, (start / start.sum()).astype(n.dtype))
+    shares = jax.lax.fori_loop(0, _EM_STEPS[bins], improve, (start / start.sum()).astype(n.dtype))
     log_held_out, log_fitted = (log(_matmul(shares, x) + 1e-30) for x in (held_out, fitted))
     baseline = jnp.sum(weights * (z1**2 + z2**2)) / 2 + n * jnp.log(2 * np.pi / jnp.sqrt(1 - rho**2))
     binned = _matmul(shares[:-2], fitted[:-2]).reshape(bins, bins)

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxcop.pairs import PairCopula
@@ -58,10 +57,13 @@ def _family(record: Record, count: int | None) -> PairCopula:
         raise ValueError(f"it has an unknown family {record['family']!r}")
     family = FAMILIES[record["family"]]
     arrays = {name: _array(record["parameters"][name], *_FLOATS) for name in family._children}
-    if count is not None and (not arrays or any(array.shape[:1] != (count,) for array in arrays.values())):
-        raise ValueError(f"the {family.__name__} parameters do not match the {count} edges of that family")
     pair = family._unchecked(**family._checked(arrays))._rotated(0)
-    (pair if count is None else jax.tree.map(lambda leaf: np.asarray(leaf)[0], pair))._check_shapes()
+    sizes = {
+        array.shape[-1 - family._own_axes.get(name, 0)] for name, array in arrays.items() if count is not None
+    }
+    if count is not None and sizes != {count}:
+        raise ValueError(f"the {family.__name__} parameters do not match the {count} edges of that family")
+    (pair if count is None else pair._member(0))._check_shapes()
     return pair
 
 

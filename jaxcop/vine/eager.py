@@ -26,6 +26,8 @@ from jaxcop.vine.structure import count_edges
 _load = jit_for_threads(machine.load, static_argnums=1)
 _run = jit_for_threads(machine.run, static_argnums=0, donate_argnums=4)
 _unload = jit_for_threads(machine.unload, static_argnums=2)
+# The signatures of the programs of `_run` that exist.
+_compiled: set[Any] = set()
 
 
 def _whole(operations: Any, slots: int, gives_scores: bool, stacks: Any, steps: Steps, *rest: Any) -> Array:
@@ -89,9 +91,8 @@ class _Linear(Program):
         super().__init__(layout.structure.dim, job, rows)
         transform = _Scheduled(layout, stacks, "inverse" if job == "inverse" else "rosenblatt", 64)
         matrix = np.eye(self.columns, dtype=float_type())
-        matrix[: self.dim, : self.dim] = transform(
-            Rows(np.eye(self.dim, dtype=matrix.dtype), True), self.dim, True
-        ).T
+        known = matrix[: self.dim, : self.dim]
+        known[...] = transform(Rows(known.copy(), True), self.dim, True).T
         self.matrix = jax.device_put(matrix)
 
     def _chunk(self, source: Rows | Noise, gives_scores: bool) -> Array:
@@ -106,10 +107,8 @@ class _Scheduled(Program):
         super().__init__(structure.dim, job, rows)
         plan = schedule(layout, job, block_width(structure, rows))
         # These sizes follow from the numbers of variables and trees alone, for all but unusual vines.
-        trees = (
-            self.columns - 1 if self.columns <= 128 else min(bucket(structure.num_trees), self.columns - 1)
-        )
-        edges = count_edges(self.columns, trees)
+        trees = self.columns if self.columns <= 128 else bucket(structure.num_trees)
+        edges = count_edges(self.columns, min(trees, self.columns - 1))
         self.slots = max(bucket(plan.slots), bucket(3 * self.columns + plan.places.shape[-1]))
         steps = (padded(part, [2 * edges + 1]) for part in (plan.operation, plan.places, plan.settings))
         self.steps = jax.device_put(Steps(*steps))
@@ -117,10 +116,8 @@ class _Scheduled(Program):
             padded(plan.results.astype(np.int32), [self.columns * (job != "log_prob")])
         )
         self.stacks = [_padded_stack(stack, edges) for stack in stacks]
-        self.operations, self.span = (
-            plan.operations,
-            jax.device_put(np.array([0, len(plan.operation)], np.int32)),
-        )
+        self.operations = plan.operations
+        self.span = jax.device_put(np.array([0, len(plan.operation)], np.int32))
         starts = np.flatnonzero(np.diff(plan.operation, prepend=-1, append=-1)).astype(np.int32)
         self.runs = [
             (plan.operations[plan.operation[span[0]]], jax.device_put(np.array(span)))
@@ -161,9 +158,6 @@ class _Scheduled(Program):
         for operation, span in self.runs:
             state = self._advance(self.stacks[operation.stack], operation.inverts, span, state)
         return _unload(state, self.results, gives_scores)
-
-
-_compiled: set[Any] = set()
 
 
 def _padded_stack(stack: PairCopula, edges: int) -> PairCopula:

@@ -59,7 +59,10 @@ def stack_key(pair: PairCopula, leading_axes: int = 0) -> tuple[Any, ...]:
 def stack_pairs(
     structure: Structure, pairs: Sequence[PairCopula], rows: np.ndarray | None = None
 ) -> tuple[Layout, tuple[PairCopula, ...]]:
-    """Stack the pairs of each family and shape: thousands of scalar leaves would make every call slow."""
+    """Stack the pairs of each family and shape: thousands of scalar leaves would make every call slow.
+
+    The edges run along the last batch axis, so the axis that `vmap` adds to a vine is a batch axis too.
+    """
     groups: dict[Any, list[int]] = {}
     for edge, pair in enumerate(pairs):
         if not isinstance(pair, Independence):
@@ -68,10 +71,15 @@ def stack_pairs(
     for number, key in enumerate(sorted(groups)):
         stack[groups[key]] = number
         first = pairs[groups[key][0]]
-        leaves = {name: _stacked([getattr(pairs[e], name) for e in groups[key]]) for name in first._children}
+        leaves = {
+            name: _stacked([getattr(pairs[e], name) for e in groups[key]], -1 - first._own_axes.get(name, 0))
+            for name in first._children
+        }
         stacks.append(first._rotated(0)._replace(**leaves))
     return Layout(structure, stack, np.array([pair._rotation for pair in pairs], int), rows), tuple(stacks)
 
 
-def _stacked(leaves: list[Any]) -> jax.Array:
-    return jnp.stack(leaves) if is_traced(leaves) else jax.device_put(np.array(leaves, float_type()))
+def _stacked(leaves: list[Any], axis: int) -> jax.Array:
+    if is_traced(leaves):
+        return jnp.stack(leaves, axis)
+    return jax.device_put(np.moveaxis(np.array(leaves, float_type()), 0, axis))

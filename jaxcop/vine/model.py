@@ -65,9 +65,7 @@ class Vine(Model):
     @functools.cached_property
     def batch_shape(self) -> tuple[int, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
         """The shape of the rows that the parameters vary over; `()` if they do not."""
-        return np.broadcast_shapes(
-            *(x.shape[1:] for stack in self.stacks for x in traced.varying(stack).values())
-        )
+        return np.broadcast_shapes(*(stack.batch_shape[:-1] for stack in self.stacks))
 
     @property
     def num_params(self) -> float:
@@ -80,12 +78,8 @@ class Vine(Model):
         position = self.structure.position(tree, edge)
         if (stack := self.layout.stack[position]) < 0:
             return Independence()
-        index = int(self.layout.index[position])
-
-        def take(leaf: Array) -> Array:
-            return leaf[index] if is_traced(leaf) else jax.device_put(np.asarray(leaf)[index])
-
-        return jax.tree.map(take, self.stacks[stack])._rotated(int(self.layout.rotation[position]))
+        member = self.stacks[stack]._member(int(self.layout.index[position]))
+        return member._rotated(int(self.layout.rotation[position]))
 
     @property
     def pairs(self) -> list[list[PairCopula]]:

@@ -47,7 +47,7 @@ def run(
     stacks = jax.tree.map(lambda leaf: leaf.astype(float_type()), stacks)
 
     def by_row(leaf: Array) -> Array:
-        flat = jax.vmap(lambda values: jnp.broadcast_to(values, shape).ravel(), out_axes=1)(leaf)
+        flat = jax.vmap(lambda values: jnp.broadcast_to(values, shape).ravel(), in_axes=-1, out_axes=1)(leaf)
         return _split(flat, count, rows).swapaxes(1, 2)
 
     def one_chunk(chunk: tuple[Array, list[dict[str, Array]]]) -> Array:
@@ -62,7 +62,7 @@ def run(
         data = _split(jnp.broadcast_to(source.values, (*shape, dim)).reshape(n, dim), count, rows).mT
     else:
         data = jnp.arange(count * rows // tile, dtype=np.uint32).reshape(count, -1)
-    chunks = data, [{name: by_row(leaf) for name, leaf in varying(stack).items()} for stack in stacks]
+    chunks = data, [{name: by_row(leaf) for name, leaf in _varying(stack).items()} for stack in stacks]
     if count == 1:
         result = one_chunk(jax.tree.map(lambda leaf: leaf[0], chunks))[None]
     else:
@@ -70,6 +70,8 @@ def run(
     return result.reshape(count * rows, *result.shape[2:])[:n].reshape(*shape, *result.shape[2:])
 
 
-def varying(stack: PairCopula) -> dict[str, Array]:
+def _varying(stack: PairCopula) -> dict[str, Array]:
     """The parameters of a stack that vary by row."""
+    if stack._own_axes and len(stack.batch_shape) > 1:
+        raise ValueError("These are many vines with kernel edges at once. Evaluate them with jax.vmap.")
     return {name: leaf for name in stack._parameters() if (leaf := getattr(stack, name)).ndim > 1}

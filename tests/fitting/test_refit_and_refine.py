@@ -64,6 +64,14 @@ def test_standard_errors_match_the_spread_of_batched_refits(samples, margins):
     assert 0.84 < np.mean((low.T < TRUTH) & (high.T > TRUTH)) < 0.95
 
 
+def test_a_batch_of_refits_is_a_vine_with_a_batch_shape(samples):
+    batch = jax.vmap(jc.refit, (None, 0))(build(TRUTH), samples)
+    one = jax.tree.map(lambda leaf: leaf[7], batch)
+    assert batch.batch_shape == batch.pair(1, 0).theta.shape == (600,)
+    assert batch.pair(1, 0).theta[7] == one.pair(1, 0).theta
+    assert batch.log_prob(samples[0, 0])[7] == approx(one.log_prob(samples[0, 0]))
+
+
 def test_standard_errors_of_a_correlation_against_theory():
     u, rho = gaussian_rows(0.6, 20_000), 0.6
     known = jc.standard_errors(pairs.Gaussian(rho), u, "joint", "known").stderr * np.sqrt(len(u))

@@ -1,0 +1,113 @@
+"""Print a Markdown table of jaxcop beside pyvinecopulib. Each side of each row runs in a fresh process."""
+
+import argparse
+import multiprocessing
+import re
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bench import jobs
+from bench.data import CORES, SIX, TABLES
+
+
+class Row(NamedTuple):
+    name: str
+    job: Callable[..., jobs.Job]
+    source: str | tuple[int, int]  # A table's name, or (variables, rows).
+    options: tuple[Any, ...] = ()
+    has_peer: bool = True
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} | " + (
+            self.source if isinstance(self.source, str) else "{} x {}".format(*self.source[::-1])
+        )
+
+
+class Result(NamedTuple):
+    first: float
+    warm: float
+    megabytes: float
+    score: float | None
+
+
+FITS = [(10, 500), (10, 20_000), (100, 500), "dax", "magic", "stocks"]
+SHAPES = [(10, 500), (10, 20_000), (30, 2500), (100, 2000)]
+VINES = {"mixed": SIX, "Gaussian": ["gaussian"]}
+ROWS = [
+    *(
+        Row(f"fit {families}", jobs.fit, source, (families,))
+        for families in ("six", "kernel")
+        for source in FITS
+    ),
+    *(Row("fit parametric", jobs.fit, source, ("parametric",)) for source in [(10, 500), (50, 500), "dax"]),
+    *(
+        Row(f"{method} {kind}", jobs.evaluate, shape, (method, families))
+        for kind, families in VINES.items()
+        for method in ("log_prob", "sample")
+        for shape in SHAPES
+    ),
+    Row("1000 refits mixed", jobs.refit, (5, 500), (SIX,)),
+    *(Row("jit value mixed", jobs.under_jit, (dim, 2000), (False, SIX), False) for dim in (20, 200, 100)),
+    Row("jit gradient mixed", jobs.under_jit, (100, 2000), (True, SIX), False),
+    Row("jit value Gaussian", jobs.under_jit, (100, 2000), (False, ["gaussian"]), False),
+    Row("jit gradient Gaussian", jobs.under_jit, (100, 2000), (True, ["gaussian"]), False),
+    Row("default fit, score, sample", jobs.everything, "all stocks", (), False),
+]
+
+
+def measure(row: Row, ours: bool, folder: Path) -> Result:
+    call, score = row.job(ours, folder, row.source, *row.options)
+    times: list[float] = []
+    # The warm time is the best of two seconds of calls. The peer compiles nothing, so one long call will do.
+    while len(times) < 1 + ours or sum(times[ours:]) < 2:
+        start = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return Result(times[0], min(times[ours:]), peak, None if score is None else float(score(result)))
+
+
+def in_fresh_process(*arguments: Any) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measure, *arguments).result()
+
+
+def seconds(value: float) -> str:
+    return f"{value:.3g} s" if value >= 1 else f"{1000 * value:.3g} ms"
+
+
+def cells(ours: Result, peer: Result | None) -> list[str]:
+    both = [ours] if peer is None else [ours, peer]
+    against = ["", ""] if peer is None else [seconds(peer.warm), f"{peer.warm / ours.warm:.1f}x"]
+    memory = " / ".join(f"{each.megabytes:.0f}" for each in both)
+    scores = " / ".join(f"{each.score:.3f}" for each in both if each.score is not None)
+    return [seconds(ours.first), seconds(ours.warm), *against, memory, scores]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument(
+        "pattern", nargs="?", default="", help="run the rows that match this regular expression"
+    )
+    parser.add_argument("--data", type=Path, default="../shared/data", help="the folder of real tables")
+    arguments = parser.parse_args()
+    print(
+        f"{CORES} cores, float64, "
+        + ", ".join(f"{name} {version(name)}" for name in ("jax", "pyvinecopulib"))
+    )
+    print("\n| job | data | first call | warm | peer | speed-up | peak MB | mean log-density |")
+    print("|---" * 8 + "|")
+    for row in (row for row in ROWS if re.search(arguments.pattern, row.label)):
+        if isinstance(row.source, str) and not (arguments.data / TABLES[row.source][0]).exists():
+            print(f"Skipped: {TABLES[row.source][0]} is not in {arguments.data}.", file=sys.stderr)
+            continue
+        ours = in_fresh_process(row, True, arguments.data)
+        peer = in_fresh_process(row, False, arguments.data) if row.has_peer else None
+        print("| " + " | ".join([row.label, *cells(ours, peer)]) + " |", flush=True)
