@@ -26,7 +26,7 @@ def rankings(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nd
         table[row, way, 0, each], table[:, way, 1] = np.where(present, place, ~place), each
     mass = weights[order] * present
     untied = np.sum(mass * (mass.cumsum(axis=1) - mass)[row, first], axis=1)
-    return table, untied, (present & (first < last)).any(axis=1)
+    return table, untied, np.sum(present & (first < last), axis=1) > 0
 
 
 def concordance(ranks: Array, orders: Array, weights: Array) -> Array:
