@@ -78,7 +78,8 @@ def _shortlist(
     best = by_family.max(axis=1)
     # What polishing can add to a screened value grows with the rows and with the dependence.
     cut = np.maximum(best, _entry_fee(best) if optional else -np.inf) - 0.6 - 1e-4 * n - 0.03 * np.abs(best)
-    cut = np.maximum(cut, np.sort(by_family, axis=1)[:, -_MOST_POLISHED:][:, 0])
+    if len(gains) > _MOST_POLISHED:
+        cut = np.maximum(cut, np.sort(by_family, axis=1)[:, -_MOST_POLISHED])
     chosen = []
     for gain in gains:
         # The best rotation and its opposite share the sign of the dependence.

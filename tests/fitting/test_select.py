@@ -168,7 +168,7 @@ def test_tied_criteria_give_the_same_vine_in_any_row_order():
 def test_a_new_data_set_compiles_nothing(compilations):
     jc.fit_vine(jc.pseudo_obs(RNG.normal(size=(450, 6)).cumsum(axis=1)), [*SIX, "kernel"], None)
     compilations.clear()
-    jc.fit_vine(jc.pseudo_obs(np.c_[v_shaped_rows(400), Z, np.exp(Z) * E, E]), [*SIX, "kernel"], None)
+    jc.fit_vine(jc.pseudo_obs(np.c_[v_shaped_rows(400, 5), Z, np.exp(Z) * E, E]), [*SIX, "kernel"], None)
     assert not compilations
 
 
