@@ -44,3 +44,9 @@ def _release_programs():
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_text().count("\n") > 35_000:
         jax.clear_caches()
+
+
+def pytest_collection_modifyitems(items):
+    """Start the slowest files first, so that the workers finish together."""
+    slow = ["test_transformations", "test_accuracy", "test_select", "test_gradients", "test_refit_and_refine"]
+    items.sort(key=lambda item: [*slow, item.path.stem].index(item.path.stem))

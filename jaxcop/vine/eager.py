@@ -26,8 +26,6 @@ from jaxcop.vine.structure import count_edges
 _load = jit_for_threads(machine.load, static_argnums=1)
 _run = jit_for_threads(machine.run, static_argnums=0, donate_argnums=4)
 _unload = jit_for_threads(machine.unload, static_argnums=2)
-# The signatures of the programs of `_run` that exist.
-_compiled: set[Any] = set()
 
 
 def _whole(operations: Any, slots: int, gives_scores: bool, stacks: Any, steps: Steps, *rest: Any) -> Array:
@@ -134,18 +132,12 @@ class _Scheduled(Program):
             _padded_stack(family._example(), edges) for family in families if family not in present
         ]
         kinds = [(stack, inverts) for stack in stacks for inverts in {False, self.job == "inverse"}]
-        new = [kind for kind in kinds if self._signature(*kind) not in _compiled]
 
         def compile_one(kind: tuple[PairCopula, bool]) -> None:
             state = np.zeros((self.slots, self.rows), float_type()), np.zeros(self.rows, float_type())
             self._advance(*kind, jax.device_put(np.zeros(2, np.int32)), State(*jax.device_put(state)))
-            _compiled.add(self._signature(*kind))
 
-        parallel_map(compile_one, new[::-1])
-
-    def _signature(self, stack: PairCopula, inverts: bool) -> Any:
-        arrays = jax.tree.leaves((stack, self.steps))
-        return type(stack), inverts, self.slots, self.rows, *((x.shape, x.dtype, x.device) for x in arrays)
+        parallel_map(compile_one, kinds[::-1])
 
     def _advance(self, stack: PairCopula, inverts: bool, span: Array, state: State) -> State:
         return _run((Operation(0, inverts),), [stack], self.steps, span, state)
