@@ -14,6 +14,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 jax.config.update("jax_enable_x64", True)
+# The tests' time is nearly all compiling. This skips LLVM's passes and keeps XLA's own.
+jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(params=[64, 32], ids=["float64", "float32"])

@@ -11,7 +11,7 @@ import pytest
 from tests.cases import approx
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["base", "numerics", "pairs", "vine", "fitting", "storage", "interop"]
+LAYERS = ["base", "numerics", "pairs", "margins", "copulas", "vine", "fitting", "joint", "storage", "interop"]
 
 
 def test_imports_point_only_to_earlier_layers():

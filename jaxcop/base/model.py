@@ -1,14 +1,12 @@
 """What every model has."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
-from jaxcop.base.inputs import Scale
 from jaxcop.base.module import Module
 from jaxcop.base.unconstrained import flatten
 
@@ -25,12 +23,12 @@ class Model(Module):
         """The number of parameters; for a kernel estimate, the effective number."""
         raise NotImplementedError
 
-    def log_prob(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
+    def log_prob(self, *data: Any, **options: Any) -> Array:
         raise NotImplementedError
 
-    def pdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
-        """The density. It can overflow or underflow where `log_prob` does not."""
-        return jnp.exp(self.log_prob(u, scale=scale))
+    def pdf(self, *data: Any, **options: Any) -> Array:
+        """The density, with the arguments of `log_prob`. It can overflow or underflow where that does not."""
+        return jnp.exp(self.log_prob(*data, **options))
 
     def unconstrained(self, grids: bool = False) -> tuple[Array, Callable[[Array], Self]]:
         """The parameters as one flat array, and the function that makes a model of any such array.

@@ -62,6 +62,13 @@ class Warp(NamedTuple):
 
 
 FISHER = Warp(jnp.arctanh, jnp.tanh)
+LINEAR = Warp(jnp.asarray, jnp.asarray)
+LOGIT = Warp(lambda p: jnp.log(p) - jnp.log1p(-p), jax.nn.sigmoid)
+
+
+def above(low: float) -> Warp:
+    """The logarithm of the distance from `low`, which itself maps to a finite number."""
+    return Warp(lambda x: jnp.log(jnp.maximum(x - low, np.finfo(x.dtype).tiny)), lambda t: low + jnp.exp(t))
 
 
 def around(anchor: float, knee: float) -> Warp:
@@ -78,6 +85,6 @@ class Parameter(NamedTuple):
     steps: int
 
 
-def parameter(domain: Interval, bounds: tuple[float, float], warp: Warp, steps: int) -> Any:
+def parameter(domain: Interval, bounds: tuple[float, float], warp: Warp, steps: int = 0) -> Any:
     """Declare a field as a parameter of a family."""
     return dataclasses.field(metadata={"parameter": Parameter(domain, bounds, warp, steps)})

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import jax.core
 import jax.extend.core
+import jax.numpy as jnp
 import numpy as np
 
 T = TypeVar("T")
@@ -21,6 +22,19 @@ with jax.core.eval_context():
 def float_type() -> np.dtype:
     """JAX's default float, in which jaxcop computes everything."""
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def cast(tree: T) -> T:
+    """A model may have been built under another precision than it is used in."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, float_type()), tree)
+
+
+def narrowed(values: Any) -> Any:
+    """Host or traced numbers in the working precision. What is finite stays finite."""
+    if is_traced(values):
+        return values.astype(float_type())
+    most, values = float(np.finfo(float_type()).max), np.asarray(values, float)
+    return np.where(np.isinf(values), values, np.clip(values, -most, most)).astype(float_type())
 
 
 def is_traced(*trees: Any) -> bool:
@@ -51,6 +65,18 @@ def padded(array: Any, shape: Sequence[int], fill: float = 0) -> np.ndarray:
     result = np.full((*shape, *array.shape[len(shape) :]), fill, array.dtype)
     result[tuple(slice(size) for size in array.shape)] = array
     return result
+
+
+def in_chunks(function: Callable[..., Any], *arrays: Any, sizes: Sequence[int] = (256, 4096, 65536)) -> Any:
+    """Apply a function of rows to host arrays, in pieces of a few `sizes` only, since each is compiled."""
+    n, sizes = len(arrays[0]), sizes if on_cpu() else [16 * size for size in sizes]
+    size = next((size for size in sizes if n <= 4 * size), sizes[-1])
+
+    def piece(start: int) -> Any:
+        result = function(*(padded(array[start : start + size], [size], 0.5) for array in arrays))
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[: n - start], result)
+
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *parallel_map(piece, range(0, n or 1, size)))
 
 
 def jit_for_threads(function: Callable[..., R], **options: Any) -> Callable[..., R]:

@@ -24,26 +24,34 @@ def _is_family(node: Any) -> bool:
     return hasattr(node, "_free")
 
 
-def _free_parts(model: Module, grids: bool) -> list[dict[str, Array]]:
+@jax.jit
+def loosened(model: M) -> M:
+    return jax.tree.map(lambda part: part._loosened(), model, is_leaf=_is_family)
+
+
+def free_parts(model: Any, grids: bool) -> list[dict[str, Any]]:
     return [part._free(grids) for part in jax.tree.leaves(model, is_leaf=_is_family)]
+
+
+def with_free_parts(model: Any, free: list[dict[str, Any]]) -> Any:
+    parts, structure = jax.tree.flatten(model, is_leaf=_is_family)
+    return structure.unflatten([part._from_free(new) for part, new in zip(parts, free, strict=True)])
 
 
 def _rebuilder(grids: bool) -> Callable[[Any, Array], Any]:
     @jax.jit
     def rebuild(model: M, theta: Array) -> M:
-        flat, unravel = ravel_pytree(_free_parts(model, grids))
+        flat, unravel = ravel_pytree(free_parts(model, grids))
         if theta.shape != flat.shape:
             raise ValueError(f"theta must have shape {flat.shape}, but has shape {theta.shape}.")
-        parts, structure = jax.tree.flatten(model, is_leaf=_is_family)
-        free = unravel(theta.astype(flat.dtype))
-        return structure.unflatten([part._from_free(new) for part, new in zip(parts, free, strict=True)])
+        return with_free_parts(model, unravel(theta.astype(flat.dtype)))
 
     return rebuild
 
 
 _from_free = {grids: _rebuilder(grids) for grids in (False, True)}
 _to_free = jax.jit(
-    lambda model, grids: ravel_pytree(_free_parts(model, grids))[0].astype(float_type()), static_argnums=1
+    lambda model, grids: ravel_pytree(free_parts(model, grids))[0].astype(float_type()), static_argnums=1
 )
 
 

@@ -1,7 +1,7 @@
 """Check the arguments of the fitting functions, and put the data on the device."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jaxcop.fitting.batches import padded_rows
 from jaxcop.numerics import normal
 from jaxcop.pairs import Independence, Kernel, PairCopula
 from jaxcop.pairs.registry import FITTED, PARAMETRIC
+from jaxcop.vine.atoms import Atoms, observed_atoms
 from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure
 
@@ -68,7 +69,7 @@ def as_vine(model: Any, caller: str) -> Vine:
     return model if isinstance(model, Vine) else Vine(Structure.dvine([0, 1]), [[model]])
 
 
-def _require_eager(caller: str) -> None:
+def require_eager(caller: str) -> None:
     if not is_eager():
         raise TypeError(
             f"{caller} runs on the host, so it cannot be under jit, vmap or grad. Fit once outside, and call "
@@ -76,31 +77,52 @@ def _require_eager(caller: str) -> None:
         )
 
 
+def complete_rows(missing: np.ndarray, caller: str) -> None:
+    if missing.any():
+        raise ValueError(
+            f"{caller} needs complete rows, but {missing.sum()} have a missing value, the first being row "
+            f"{missing.argmax()}. Leave them out, as with data.dropna() or u[~np.isnan(u).any(axis=1)]."
+        )
+
+
 def complete_scores(model: Any, data: Any, scale: Scale, caller: str) -> np.ndarray:
     """Scores on the host, for methods that need each row's joint density."""
-    _require_eager(caller)
-    if not isinstance(model, Vine | PairCopula):
-        raise TypeError(f"{caller} takes a model and then the data, not a {type(model).__name__}.")
+    require_eager(caller)
     rows, are_scores = normal.checked_rows(data, model.dim, scale)
     check_table(rows)
-    if (incomplete := np.isnan(rows).any(axis=1)).any():
-        raise ValueError(
-            f"{caller} needs complete rows, but {incomplete.sum()} have a NaN, the first being row "
-            f"{incomplete.argmax()}. Pass u[~np.isnan(u).any(axis=1)]."
-        )
+    complete_rows(np.isnan(rows).any(axis=1), caller)
     return np.asarray(_as_scores(rows, are_scores))
 
 
 _as_scores = jax.jit(normal.as_scores, static_argnums=1)
 
 
-def as_data(u: Any, width: int | None, weights: Any, scale: Scale) -> tuple[Array, Array, int]:
-    """Padded scores with a row for each variable, padded weights, and the number of variables."""
-    _require_eager("Choosing families")
-    rows, are_scores = normal.checked_rows(u, width, scale)
+class Data(NamedTuple):
+    """Padded scores with a row for each variable or, if any is discrete, for each end of its span."""
+
+    scores: Array
+    weights: Array
+    dim: int
+    discrete: tuple[int, ...] = ()
+    atoms: Atoms | None = None
+
+
+def as_data(u: Any, lower: Any, width: int | None, weights: Any, scale: Scale) -> Data:
+    require_eager("Choosing families")
+    discrete, atoms = (), None
+    if lower is None:
+        rows, are_scores = normal.checked_rows(u, width, scale)
+    else:
+        (low, rows), are_scores = normal.checked_spans(u, lower, width, scale), True
+        check_table(rows)
+        if discrete := tuple(np.flatnonzero((low < rows).any(axis=0)).tolist()):
+            tables = np.array([observed_atoms(low[:, j], rows[:, j]) for j in discrete])
+            atoms, rows = Atoms(tables), np.stack([low, rows], axis=-1).reshape(len(rows), -1)
     check_table(rows)
-    n, dim = rows.shape
+    n, ends = len(rows), 2 if discrete else 1
+    dim = rows.shape[1] // ends
     # Every edge of the first tree has two outputs.
-    shape = 2 * bucket(dim), padded_rows(n)
+    shape = 2 * ends * bucket(dim), padded_rows(n)
     scores = _as_scores(jax.device_put(padded(rows.T, shape, 0.5)), are_scores)
-    return scores, jax.device_put(padded(as_weights(weights, n).astype(float_type()), shape[1:])), dim
+    mass = jax.device_put(padded(as_weights(weights, n).astype(float_type()), shape[1:]))
+    return Data(scores, mass, dim, discrete, atoms)

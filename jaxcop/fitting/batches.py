@@ -113,8 +113,12 @@ def gathered(batches: list[tuple[slice, Any]]) -> Any:
     return jax.tree.map(join, *(result for _, result in batches))
 
 
-def observed(scores: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """An edge's two scores and its weights, with missing rows replaced before they meet any arithmetic."""
-    present = ~jnp.isnan(scores[0] + scores[1])
-    z1, z2, weights = (once(jnp.where(present, x, 0)) for x in (scores[0], scores[1], weights))
-    return z1, z2, weights
+def observed(scores: Array, weights: Array) -> tuple[Array, ...]:
+    """An edge's rows of scores and its weights, with missing values replaced before they meet any arithmetic."""
+    present = ~jnp.isnan(scores[0] + scores[-1])
+    return tuple(once(jnp.where(present, x, 0)) for x in (*scores, weights))
+
+
+def both_vary(z1: Array, z2: Array, weights: Array) -> Array:
+    present, first = weights > 0, jnp.argmax(weights)
+    return jnp.any(present & (z1 != z1[first])) & jnp.any(present & (z2 != z2[first]))

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxcop.base.runtime import padded
 from jaxcop.fitting.batches import TILE, Work, observed, run_batches, take
+from jaxcop.numerics.normal import Span
 from jaxcop.pairs import PairCopula
 from jaxcop.pairs.grid import GridCopula
 from jaxcop.pairs.oriented import Oriented, orientation
@@ -24,53 +25,73 @@ class Group(NamedTuple):
     stack: PairCopula
 
 
-def _conditional(scores: Array, oriented: Oriented, _: Any) -> tuple[Array, Array]:
+def conditional(scores: Array, oriented: Oriented, _: Any = None) -> tuple[Array, Array]:
     z1, z2, present = observed(scores, jnp.ones((), scores.dtype))
     log_prob, h = oriented.conditional(z1, z2)
     return log_prob, jnp.where(present > 0, h, jnp.nan)
+
+
+def conditional_span(ends: Array, job: tuple[Oriented, Any], _: Any = None) -> tuple[Array, Array]:
+    *rows, present = observed(ends, jnp.ones((), ends.dtype))
+    log_prob, given = job[0].between(Span(*rows[:2]), Span(*rows[2:]), job[1])
+    return log_prob, jnp.where(present > 0, jnp.stack(given), jnp.nan)
+
+
+def both_ends(values: np.ndarray) -> np.ndarray:
+    """In a table of spans each value has two rows. These are the rows of the values on the last axis."""
+    return (2 * values[..., None] + [0, 1]).reshape(*values.shape[:-1], 2 * values.shape[-1])
 
 
 def select(stack: PairCopula, members: np.ndarray) -> PairCopula:
     return jax.tree.map(lambda leaf: leaf[members], stack)
 
 
-def tile_work(table: Array, index: np.ndarray, oriented: Oriented, tiles: int) -> Work:
-    """Log-densities and h-functions of pairs of variables, each of which fills `tiles` rows of `table`."""
-    by_tile = (tiles * index[:, None, :] + np.arange(tiles)[:, None]).reshape(-1, 2)
-    return Work(
-        _conditional, (), table, by_tile, jax.tree.map(lambda x: np.repeat(x, tiles, axis=0), oriented)
-    )
+def tile_work(table: Array, index: np.ndarray, arguments: Any, tiles: int) -> Work:
+    """Log-densities and h-functions of pairs of points or spans. Each row fills `tiles` rows of `table`."""
+    by_tile = (tiles * index[:, None, :] + np.arange(tiles)[:, None]).reshape(-1, index.shape[1])
+    function = conditional if index.shape[1] == 2 else conditional_span
+    return Work(function, (), table, by_tile, jax.tree.map(lambda x: np.repeat(x, tiles, axis=0), arguments))
 
 
 @functools.partial(jax.jit, donate_argnums=0)
 def _put(scores: Array, index: Array, values: Array) -> Array:
-    return scores.reshape(-1, values.shape[1]).at[index].set(values, mode="drop").reshape(scores.shape)
+    return scores.reshape(-1, values.shape[-1]).at[index].set(values, mode="drop").reshape(scores.shape)
 
 
 _tiled = jax.jit(lambda scores: scores.reshape(-1, TILE))
 
 
 def next_scores(
-    scores: Array, inputs: np.ndarray, groups: Sequence[Group], wanted: np.ndarray, compile_all: bool
+    scores: Array,
+    inputs: np.ndarray,
+    groups: Sequence[Group],
+    wanted: np.ndarray,
+    compile_all: bool,
+    nodes: np.ndarray | None = None,
 ) -> Array:
-    """The `wanted` outputs of a tree, from its input `scores`."""
+    """The `wanted` outputs of a tree, from its input `scores`.
+
+    For a table of spans, `nodes` says how many to spend across each input of each edge.
+    """
     tiled, works, targets = _tiled(scores), [], []
+    rows_of = np.asarray if nodes is None else both_ends
     for edges, rotation, stack in groups:
         member, side = np.nonzero(wanted.reshape(-1, 2)[edges])
         if not len(member) and not compile_all:
             continue
-        index = np.c_[inputs[edges[member], 1 - side], inputs[edges[member], side]]
+        edge = edges[member]
+        index = rows_of(np.c_[inputs[edge, 1 - side], inputs[edge, side]])
         # Tiles let one program serve any number of rows, but a grid's tables would be rebuilt for each.
-        table = tiled if stack._parameters() else scores
+        grid = stack.grid.shape[-1] ** 2 if isinstance(stack, GridCopula) else 0
+        table = scores if grid else tiled
         tiles = len(table) // len(scores)
         oriented = Oriented(select(stack, member), *orientation(rotation[member], side == 0))
-        extra = stack.grid.shape[-1] ** 2 if isinstance(stack, GridCopula) else 0
-        works.append(tile_work(table, index, oriented, tiles)._replace(extra=extra))
-        targets.append(
-            ((2 * edges[member] + side)[:, None] * tiles + np.arange(tiles)).ravel().astype(np.int32)
-        )
+        arguments = oriented if nodes is None else (oriented, nodes[edge, 1 - side])
+        works.append(tile_work(table, index, arguments, tiles)._replace(extra=grid))
+        places = rows_of((2 * edge + side)[:, None])[:, None] * tiles + np.arange(tiles)[:, None]
+        targets.append(places.reshape(-1, *[2] * (nodes is not None)).astype(np.int32))
     # An independence edge passes its inputs on.
-    result = take(scores, padded(inputs.ravel().astype(np.int32), [len(scores)]))
+    result = take(scores, padded(rows_of(inputs.ravel()).astype(np.int32), [len(scores)]))
     for target, batches in zip(targets, run_batches(works, compile_all), strict=True):
         for jobs, (_, h) in batches:
             result = _put(result, padded(target[jobs], [len(h)], len(tiled)), h)

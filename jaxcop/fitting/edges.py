@@ -9,10 +9,12 @@ from jax import Array
 
 from jaxcop.base.inputs import FEWEST_ROWS
 from jaxcop.base.runtime import float_type
-from jaxcop.fitting.batches import Work, gathered, observed, run_batches
+from jaxcop.fitting.batches import Work, both_vary, gathered, observed, run_batches
 from jaxcop.fitting.conditioning import Group, select
-from jaxcop.fitting.polish import RowWeights, polish
-from jaxcop.fitting.screen import Screened, binned, candidates, screen
+from jaxcop.fitting.latent import Latent
+from jaxcop.fitting.likelihood import RowWeights
+from jaxcop.fitting.polish import polish, polish_spans
+from jaxcop.fitting.screen import binned, candidates, screen
 from jaxcop.numerics.normal import Score
 from jaxcop.pairs import Independence, Kernel, PairCopula, smoothing
 from jaxcop.pairs.oriented import Oriented, orientation
@@ -25,6 +27,21 @@ _MOST_POLISHED = 4
 class Settings(NamedTuple):
     families: tuple[type[PairCopula], ...]
     optimizer: Any
+    rotates: bool = True
+
+
+class Edges(NamedTuple):
+    """The data of a tree's edges: the two rows of `scores` that `inputs` lists for each."""
+
+    scores: Array
+    inputs: np.ndarray
+    weights: Array
+    latent: Latent | None = None  # If the scores stand in for spans.
+
+    @property
+    def offset(self) -> np.ndarray:
+        """What to add to a log-likelihood on the scores to estimate the true one."""
+        return np.zeros(len(self.inputs)) if self.latent is None else self.latent.offset
 
 
 class FittedEdges(NamedTuple):
@@ -51,12 +68,10 @@ class _Facts(NamedTuple):
 
 def _describe(screening: bool, scores: Array, _: Any, weights: Array) -> _Facts:
     z1, z2, weights = observed(scores, weights)
-    present, first = weights > 0, jnp.argmax(weights)
-    varies = jnp.any(present & (z1 != z1[first])) & jnp.any(present & (z2 != z2[first]))
+    rows = jnp.sum(weights > 0)
     counts = binned(z1, z2, weights) if screening else None
-    return _Facts(
-        present.sum(), varies & (present.sum() >= FEWEST_ROWS), smoothing.correlation(z1, z2, weights), counts
-    )
+    usable = both_vary(z1, z2, weights) & (rows >= FEWEST_ROWS)
+    return _Facts(rows, usable, smoothing.correlation(z1, z2, weights), counts)
 
 
 def _cost(family: type[PairCopula]) -> float:
@@ -69,15 +84,12 @@ def _entry_fee(gain: np.ndarray) -> float:
     return max(float(np.log((1 + np.sum(gain < 1)) / (1 + np.sum(gain >= 1)))), 0)
 
 
-def _shortlist(
-    screened: list[Screened], costs: np.ndarray, strong: np.ndarray, optional: bool, n: float
-) -> list[np.ndarray]:
+def _shortlist(gains: list[np.ndarray], strong: np.ndarray, optional: bool, doubt: Any) -> list[np.ndarray]:
     """For each family, the edges and rotations that might still win once polished."""
-    gains = [found.log_likelihood - cost for found, cost in zip(screened, costs, strict=True)]
     by_family = np.stack([gain.max(axis=1) for gain in gains], axis=1)
     best = by_family.max(axis=1)
     # What polishing can add to a screened value grows with the rows and with the dependence.
-    cut = np.maximum(best, _entry_fee(best) if optional else -np.inf) - 0.6 - 1e-4 * n - 0.03 * np.abs(best)
+    cut = np.maximum(best, _entry_fee(best) if optional else -np.inf) - 0.6 - doubt - 0.03 * np.abs(best)
     if len(gains) > _MOST_POLISHED:
         cut = np.maximum(cut, np.sort(by_family, axis=1)[:, -_MOST_POLISHED])
     chosen = []
@@ -88,23 +100,34 @@ def _shortlist(
     return chosen
 
 
-def _parametric(
-    scores: Array, inputs: np.ndarray, weights: Array, settings: Settings, facts: _Facts, compile_all: bool
-) -> list[_Entry]:
+def _polishing(data: Edges, start: Group, optimizer: Any, weights: RowWeights) -> Work:
+    edges, room = start.edges, len(weights.values)
+    if data.latent is None:
+        oriented = Oriented(start.stack, *orientation(start.rotation, np.zeros(len(edges), bool)))
+        return Work(polish, (optimizer,), data.scores, data.inputs[edges], oriented, weights, room)
+    ends, picks, reverse, nodes, *_ = data.latent
+    job = Oriented(start.stack, *orientation(start.rotation, reverse[edges])), nodes[edges].min(axis=1)
+    return Work(polish_spans, (optimizer,), ends, picks[edges], job, weights, room)
+
+
+def _parametric(data: Edges, settings: Settings, facts: _Facts, compile_all: bool) -> list[_Entry]:
     families = [family for family in settings.families if family._parameters()]
     screened = screen(facts.counts, families)
-    costs = np.array([_cost(family) for family in families])
+    gains = [
+        found.log_likelihood + data.offset[:, None] - _cost(family)
+        for found, family in zip(screened, families, strict=True)
+    ]
+    gains = [gain if settings.rotates else gain[:, :1] for gain in gains]
     strong, optional = np.abs(facts.rho) > _STRONG, Independence in settings.families
-    shortlist = _shortlist(screened, costs, strong, optional, np.sum(np.asarray(weights)))
-    starts, works, shared = [], [], RowWeights.of(weights)
+    doubt = 1e-4 * np.sum(np.asarray(data.weights)) + (0 if data.latent is None else data.latent.doubt)
+    shortlist = _shortlist(gains, strong, optional, doubt)
+    starts = []
     for found, chosen, (members, _) in zip(screened, shortlist, candidates(families), strict=True):
         edges, turns = np.nonzero(chosen & facts.usable[:, None])
         if len(edges) or compile_all:
             starts.append(Group(edges, 90 * turns, select(members, found.member[edges, turns])))
-            oriented = Oriented(starts[-1].stack, *orientation(90 * turns, np.zeros(len(edges), bool)))
-            options = (settings.optimizer,)
-            works.append(Work(polish, options, scores, inputs[edges], oriented, shared, len(shared.values)))
-    entries = []
+    weights, entries = RowWeights.of(data.weights), []
+    works = [_polishing(data, start, settings.optimizer, weights) for start in starts]
     for start, batches in zip(starts, run_batches(works, compile_all), strict=True):
         stack, log_likelihood = gathered(batches)
         gain = log_likelihood - _cost(type(stack)) - stack._search_cost()
@@ -131,16 +154,17 @@ def _smooth(bins: int, size: int, scores: Array, rival: Array, weights: Array) -
     return jax.lax.cond(held_out + 2 * jnp.sqrt(dof) + 0.02 * jnp.abs(held_out) > rival, finish, give_up)
 
 
-def _kernel(
-    scores: Array, inputs: np.ndarray, weights: Array, facts: _Facts, rival: np.ndarray
-) -> list[_Entry]:
+def _kernel(data: Edges, facts: _Facts, rival: np.ndarray) -> list[_Entry]:
     sizes, entries = smoothing.grid_size(facts.rho), []
-    bins = smoothing.bins_for(np.sum(np.asarray(weights)))
+    bins, rival = (
+        smoothing.bins_for(np.sum(np.asarray(data.weights))),
+        (rival - data.offset).astype(float_type()),
+    )
     for size in np.union1d(sizes[facts.usable], [smoothing.GRID_SIZE]).tolist():
         edges = np.flatnonzero(facts.usable & (sizes == size))
-        work = Work(_smooth, (bins, size), scores, inputs[edges], rival[edges].astype(float_type()), weights)
+        work = Work(_smooth, (bins, size), data.scores, data.inputs[edges], rival[edges], data.weights)
         stack, gain = gathered(*run_batches([work._replace(extra=size**2)], compile_all=True))
-        entries.append(_Entry(Group(edges, 0 * edges, stack), gain))
+        entries.append(_Entry(Group(edges, 0 * edges, stack), gain + data.offset[edges]))
     return entries
 
 
@@ -155,20 +179,22 @@ def _best(entries: list[_Entry], floor: np.ndarray) -> tuple[np.ndarray, np.ndar
     return gain, winner
 
 
-def fit_edges(
-    scores: Array, inputs: np.ndarray, weights: Array, settings: Settings, compile_all: bool
-) -> FittedEdges:
-    """Fit a pair copula to each pair of rows of `scores` that `inputs` lists.
+def fit_edges(data: Edges, settings: Settings, compile_all: bool) -> FittedEdges:
+    """Fit a pair copula to each edge.
 
     Candidates compete on their likelihood out of sample: by a penalty for each parameter, or for the
     kernel by leaving one row out. An edge with too few rows or a constant variable is independence.
     """
     screening = any(family._parameters() for family in settings.families)
-    facts = gathered(*run_batches([Work(_describe, (screening,), scores, inputs, (), weights)]))
+    facts = gathered(
+        *run_batches([Work(_describe, (screening,), data.scores, data.inputs, (), data.weights)])
+    )
+    if data.latent is not None:
+        facts = facts._replace(usable=facts.usable & data.latent.varies)
     floor = np.where(facts.usable & (Independence not in settings.families), -np.inf, 0)
-    entries = _parametric(scores, inputs, weights, settings, facts, compile_all) if screening else []
+    entries = _parametric(data, settings, facts, compile_all) if screening else []
     if Kernel in settings.families:
-        entries += _kernel(scores, inputs, weights, facts, _best(entries, floor)[0])
+        entries += _kernel(data, facts, _best(entries, floor)[0])
     gain, winner = _best(entries, floor)
     fee = _entry_fee(gain)
     kept = (winner[:, 0] >= 0) & ((gain > fee) | (Independence not in settings.families))

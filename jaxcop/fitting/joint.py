@@ -15,7 +15,9 @@ from jax.typing import ArrayLike
 from jaxcop.base.inputs import Scale, as_count
 from jaxcop.base.model import Model
 from jaxcop.base.runtime import float_type, padded
-from jaxcop.fitting.arguments import as_optimizer, as_weights, complete_scores
+from jaxcop.base.unconstrained import loosened
+from jaxcop.fitting.arguments import as_optimizer, as_weights, complete_rows, complete_scores, require_eager
+from jaxcop.numerics.normal import checked_spans
 
 M = TypeVar("M", bound=Model)
 Batch = tuple[Any, Any]  # Scores, and weights that sum to about 1.
@@ -32,6 +34,7 @@ def refine(
     steps: int = 500,
     batch_size: int | None = None,
     weights: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
     grids: bool = False,
     scale: Scale = "uniform",
 ) -> M:
@@ -39,25 +42,25 @@ def refine(
 
     Args:
         model: Where to start. Its structure, families and rotations stay.
-        data: Complete rows of shape `(n, d)`.
+        data: Complete rows, as `model.log_prob` takes them.
         optimizer: Any Optax optimiser. The default is L-BFGS or, with minibatches, Adam with a cosine decay.
         steps: The most steps to take.
         batch_size: Take each step on this many rows, in a fixed shuffled order.
         weights: One for each row, at least 0.
+        lower: For a copula on discrete data, the left limits F(x-).
         grids: Also move the values of kernel grids. They are many, so watch the fit on held-out rows.
         scale: `"normal"` if `data` holds normal scores.
     """
-    scores = complete_scores(model, data, scale, "refine")
+    if not isinstance(model, Model):
+        raise TypeError(f"refine takes a model and then the data, not a {type(model).__name__}.")
+    scores = _rows(model, data, lower, scale)
     mass, steps = as_weights(weights, len(scores)), as_count(steps, "steps")
     optimizer = as_optimizer(optimizer)
     if batch_size is not None and model.batch_shape:
         raise ValueError("batch_size cannot split parameters that vary by row. Leave it out.")
-    theta, rebuild = model.unconstrained(grids)
+    theta, rebuild = loosened(model).unconstrained(grids)
     if not theta.size or not steps:
         return model
-    if not grids:
-        # A parameter on a bound has no gradient in these coordinates, so start it a little inside.
-        theta = jnp.where(jnp.abs(theta) > 14, 7 * jnp.sign(theta), theta)
     share = mass / mass.sum()
     batches = _batches(
         scores, share, len(scores) if batch_size is None else as_count(batch_size, "batch_size", 1)
@@ -68,12 +71,32 @@ def refine(
     else:
         theta = _descend(optimizer or _adam(steps), rebuild, theta, batches, steps)
     refined = rebuild(theta)
-    before, after = (share @ np.asarray(each.log_prob(data, scale=scale)) for each in (model, refined))
+    before, after = (share @ np.asarray(_log_prob(each, scores)) for each in (model, refined))
     return refined if after > before else model
 
 
+def _rows(model: Any, data: Any, lower: Any, scale: Scale) -> np.ndarray:
+    """A margin's or a joint model's own form of the data; a copula's scores; or the two ends of its spans."""
+    if not hasattr(model, "_encode") and lower is None:
+        return complete_scores(model, data, scale, "refine")
+    require_eager("refine")
+    rows = (
+        model._encode(data)
+        if lower is None
+        else np.stack(checked_spans(data, lower, model.dim, scale), axis=1)
+    )
+    complete_rows(np.isnan(rows).reshape(len(rows), -1).any(axis=1), "refine")
+    return rows
+
+
+def _log_prob(model: Any, rows: Any) -> Array:
+    if hasattr(model, "_encode"):
+        return model._density(rows)
+    return model.log_prob(*((rows[:, 1], rows[:, 0]) if rows.ndim == 3 else (rows,)), scale="normal")
+
+
 def _loss(theta: Array, rebuild: Callable[[Array], Model], batch: Batch) -> Array:
-    return -jnp.sum(batch[1] * rebuild(theta).log_prob(batch[0], scale="normal"))
+    return -jnp.sum(batch[1] * _log_prob(rebuild(theta), batch[0]))
 
 
 _loss_and_gradient = jax.jit(jax.value_and_grad(_loss))
@@ -91,7 +114,7 @@ def _batches(scores: np.ndarray, share: np.ndarray, size: int) -> list[Batch]:
     )
     parts = np.array_split(order, -(-len(scores) // size))
     shape = [len(parts[0])]
-    batches = [(padded(scores[rows], shape), padded(len(parts) * share[rows], shape)) for rows in parts]
+    batches = [(scores[np.resize(rows, shape)], padded(len(parts) * share[rows], shape)) for rows in parts]
     return jax.device_put(jax.tree.map(lambda leaf: leaf.astype(float_type()), batches))
 
 

@@ -1,6 +1,7 @@
 """From data to the copula scale."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcop.base.inputs import as_columns, as_key
+from jaxcop.base.inputs import as_columns, as_count, as_key
 from jaxcop.base.parameters import Interval
 from jaxcop.base.runtime import float_type, is_traced, parallel_map
 
@@ -45,6 +46,26 @@ def pseudo_obs(x: ArrayLike, key: Array | None = None) -> Any:
 
     parallel_map(rank, range(len(columns)))
     return result.T.reshape(shape)
+
+
+def discrete_obs(x: ArrayLike, columns: Sequence[int] | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """`(u, lower)` for discrete data: the empirical F(x) and its left limit F(x-), of the shape of `x`.
+
+    Only the listed `columns`, by default all, are discrete. In the others both results are `pseudo_obs(x)`.
+    """
+    values, shape = as_columns(x, "x")
+    if is_traced(values):
+        raise TypeError("discrete_obs runs on the host, so it cannot be under jit, vmap or grad.")
+    u = pseudo_obs(x).reshape(shape[0], len(values))
+    lower = u.copy()
+    for j in range(len(values)) if columns is None else columns:
+        if as_count(j, "Each entry of columns") >= len(values):
+            raise ValueError(f"columns lists {j}, but x has only {len(values)}, counted from 0.")
+        present = ~np.isnan(values[j])
+        _, level, counts = np.unique(values[j][present], return_inverse=True, return_counts=True)
+        steps = np.r_[0, counts.cumsum()] / max(counts.sum(), 1)
+        lower[present, j], u[present, j] = steps[level], steps[level + 1]
+    return u.reshape(shape), lower.reshape(shape)
 
 
 def _traced_ranks(column: Array, noise: Array | None) -> Array:

@@ -13,6 +13,7 @@ from scipy import special
 from jaxcop.base.runtime import float_type, jit_for_threads, padded, parallel_map
 from jaxcop.fitting.batches import TILE, batch_size, gathered, run_batches
 from jaxcop.fitting.conditioning import select, tile_work
+from jaxcop.fitting.polish import search_box
 from jaxcop.numerics.binning import Position, bin_counts
 from jaxcop.pairs import PairCopula
 from jaxcop.pairs.oriented import Oriented, orientation
@@ -39,12 +40,12 @@ _candidates: dict[tuple[type[PairCopula], np.dtype], Candidates] = {}
 
 @functools.partial(jax.jit, static_argnums=0)
 def _members(family: type[PairCopula]) -> PairCopula:
-    def values(spec: Any) -> Array:
-        low, high = spec.warp.forward(jnp.array(spec.bounds, float_type()))
-        return jnp.clip(spec.warp.back(jnp.linspace(low, high, spec.steps)), *spec.bounds)
-
     specs = family._parameters()
-    mesh = jnp.meshgrid(*map(values, specs.values()))
+    axes = (
+        jnp.clip(spec.warp.back(jnp.linspace(low, high, spec.steps)), *spec.bounds)
+        for spec, low, high in zip(specs.values(), *search_box(family), strict=True)
+    )
+    mesh = jnp.meshgrid(*axes)
     return family._example()._replace(**{name: axis.ravel() for name, axis in zip(specs, mesh, strict=True)})
 
 

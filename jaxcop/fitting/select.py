@@ -1,31 +1,35 @@
 """`fit_pair` and `fit_vine`."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 import optax
-from jax import Array
 from jax.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from jaxcop.base.inputs import Scale, as_choice, as_count
-from jaxcop.fitting.arguments import as_data, as_families, as_optimizer
+from jaxcop.fitting.arguments import Data, as_data, as_families, as_optimizer
 from jaxcop.fitting.conditioning import next_scores
 from jaxcop.fitting.criteria import CRITERIA, Criterion
-from jaxcop.fitting.edges import FittedEdges, Settings, fit_edges
+from jaxcop.fitting.edges import Edges, FittedEdges, Settings, fit_edges
+from jaxcop.fitting.latent import midpoints, stand_ins
 from jaxcop.fitting.trees import best_tree
 from jaxcop.pairs import Kernel, PairCopula
 from jaxcop.vine.layout import Layout, stack_key
 from jaxcop.vine.model import Vine
-from jaxcop.vine.structure import Structure, count_edges, shared_nodes
+from jaxcop.vine.structure import Structure, as_structure, count_edges, shared_nodes
 
 # Automatic truncation stops once this many further trees have added nothing.
 _PATIENCE = 3
 _QUIET_SECONDS = 3
 
-Tree = tuple[np.ndarray, FittedEdges]
+
+class Tree(NamedTuple):
+    inputs: np.ndarray
+    fitted: FittedEdges
+    nodes: np.ndarray | None  # For spans: how many the quadrature across each input needs.
 
 
 def fit_pair(
@@ -33,14 +37,16 @@ def fit_pair(
     families: str | Sequence[str] = "all",
     *,
     weights: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
     optimizer: optax.GradientTransformation | None = None,
     scale: Scale = "uniform",
 ) -> PairCopula:
     """The pair copula that should fit new rows best. `u` is `(n, 2)`; the rest is as in `fit_vine`."""
-    scores, mass, _ = as_data(u, 2, weights, scale)
-    inputs = np.array([[0, 1]])
-    fitted = fit_edges(scores, inputs, mass, Settings(as_families(families), as_optimizer(optimizer)), False)
-    return _assemble(2, [(inputs, fitted)], None, None).pair(0, 0)
+    data, settings = (
+        as_data(u, lower, 2, weights, scale),
+        Settings(as_families(families), as_optimizer(optimizer)),
+    )
+    return _assemble(data, [fit_tree(data, np.array([[0, 1]]), settings, False)], None).pair(0, 0)
 
 
 def fit_vine(
@@ -49,6 +55,7 @@ def fit_vine(
     truncate: Literal["auto"] | int | None = "auto",
     structure: Structure | None = None,
     weights: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
     *,
     criterion: str = "auto",
     optimizer: optax.GradientTransformation | None = None,
@@ -65,6 +72,8 @@ def fit_vine(
             None keeps all.
         structure: The trees to use. By default each is the maximum spanning tree of the `criterion`.
         weights: One for each row, at least 0. Only their ratios matter.
+        lower: For discrete data, the left limits F(x-); see `discrete_obs`. They equal `u` where a variable is
+            continuous.
         criterion: `"tau"`, `"spearman"`, `"correlation"` (of normal scores) or `"information"`, which also
             sees dependence that is not monotone. `"auto"` is the last if the kernel is among the families,
             and `"tau"` otherwise.
@@ -75,30 +84,32 @@ def fit_vine(
     settings = Settings(as_families(families), as_optimizer(optimizer))
     if as_choice(criterion, "criterion", ["auto", *CRITERIA]) == "auto":
         criterion = "information" if Kernel in settings.families else "tau"
-    scores, mass, dim = as_data(u, None, weights, scale)
-    limit = _tree_limit(truncate, structure, dim)
+    data = as_data(u, lower, None, weights, scale)
+    limit = _tree_limit(truncate, structure, data.dim)
     trees: list[Tree] = []
     with tqdm(
-        total=count_edges(dim, limit), unit="edge", delay=_QUIET_SECONDS, leave=False, disable=not progress
+        total=count_edges(data.dim, limit),
+        unit="edge",
+        delay=_QUIET_SECONDS,
+        leave=False,
+        disable=not progress,
     ) as bar:
-        for tree in _grow(scores, mass, dim, limit, structure, CRITERIA[criterion], settings):
+        for tree in _grow(data, limit, structure, CRITERIA[criterion], settings):
             trees.append(tree)
-            bar.update(len(tree[0]))
+            bar.update(len(tree.inputs))
             # Chosen trees take the strongest dependence first. A given structure may hold it anywhere.
             if truncate == "auto" and structure is None and _worthwhile(trees) + _PATIENCE <= len(trees):
                 break
     kept = trees[: _worthwhile(trees)] if truncate == "auto" else trees
-    return _assemble(dim, kept, structure, int(np.count_nonzero(np.asarray(mass))))
+    return _assemble(data, kept, structure)
 
 
 def _worthwhile(trees: list[Tree]) -> int:
-    return int(np.argmax(np.cumsum([0, *(fitted.worth for _, fitted in trees)])))
+    return int(np.argmax(np.cumsum([0, *(tree.fitted.worth for tree in trees)])))
 
 
 def _tree_limit(truncate: Any, structure: Structure | None, dim: int) -> int:
-    if structure is not None and not isinstance(structure, Structure):
-        raise TypeError(f"structure must be a Structure, such as Structure.dvine(order), not {structure!r}.")
-    if structure is not None and structure.dim != dim:
+    if structure is not None and as_structure(structure).dim != dim:
         raise ValueError(f"structure has {structure.dim} variables, but u has {dim} columns.")
     most = dim - 1 if structure is None else structure.num_trees
     if isinstance(truncate, str) and truncate != "auto":
@@ -106,38 +117,46 @@ def _tree_limit(truncate: Any, structure: Structure | None, dim: int) -> int:
     return most if truncate in (None, "auto") else min(most, as_count(truncate, "truncate"))
 
 
+def fit_tree(data: Data, inputs: np.ndarray, settings: Settings, compile_all: bool) -> Tree:
+    """Fit the pairs of variables that `inputs` lists."""
+    if not data.discrete:
+        return Tree(inputs, fit_edges(Edges(data.scores, inputs, data.weights), settings, compile_all), None)
+    points, latent = stand_ins(data.scores, inputs, data.weights)
+    edges = Edges(points, np.arange(2 * len(inputs)).reshape(-1, 2), data.weights, latent)
+    return Tree(inputs, fit_edges(edges, settings, compile_all), latent.nodes)
+
+
 def _grow(
-    scores: Array,
-    weights: Array,
-    dim: int,
-    limit: int,
-    given: Structure | None,
-    criterion: Criterion,
-    settings: Settings,
+    data: Data, limit: int, given: Structure | None, criterion: Criterion, settings: Settings
 ) -> Iterator[Tree]:
-    shared, nodes = np.zeros(dim, int), np.arange(dim)
+    shared, nodes = np.zeros(data.dim, int), np.arange(data.dim)
     for t in range(limit):
-        inputs = best_tree(scores, weights, shared, nodes, criterion) if given is None else given.inputs[t]
+        if given is None:
+            points = midpoints(data.scores) if data.discrete else data.scores
+            inputs = best_tree(points, data.weights, shared, nodes, criterion)
+        else:
+            inputs = given.inputs[t]
         # A vine this large meets most families sooner or later, and they compile faster side by side.
-        compile_all = t == 0 and dim > 3
-        fitted = fit_edges(scores, inputs, weights, settings, compile_all)
-        yield inputs, fitted
+        compile_all = t == 0 and data.dim > 3
+        yield (tree := fit_tree(data, inputs, settings, compile_all))
         if t + 1 < limit:
             shared, nodes = shared_nodes(inputs, t), np.arange(2 * len(inputs)) // 2
             if given is None:
                 wanted = np.bincount(shared)[shared] > 1
             else:
                 wanted = np.isin(np.arange(len(shared)), given.inputs[t + 1])
-            scores = next_scores(scores, inputs, fitted.groups, wanted, compile_all)
+            scores = next_scores(data.scores, inputs, tree.fitted.groups, wanted, compile_all, tree.nodes)
+            data = data._replace(scores=scores)
 
 
-def _assemble(dim: int, trees: list[Tree], given: Structure | None, complete_rows: int | None) -> Vine:
+def _assemble(data: Data, trees: list[Tree], given: Structure | None) -> Vine:
+    dim = data.dim
     structure = (
-        Structure(dim, [inputs for inputs, _ in trees]) if given is None else given.truncated(len(trees))
+        Structure(dim, [tree.inputs for tree in trees]) if given is None else given.truncated(len(trees))
     )
     kinds: dict[Any, list[Any]] = {}
-    for t, (_, fitted) in enumerate(trees):
-        for edges, rotation, stack in fitted.groups:
+    for t, tree in enumerate(trees):
+        for edges, rotation, stack in tree.fitted.groups:
             if len(edges):
                 kinds.setdefault(stack_key(stack, 1), []).append(
                     (count_edges(dim, t) + edges, rotation, stack)
@@ -151,6 +170,7 @@ def _assemble(dim: int, trees: list[Tree], given: Structure | None, complete_row
         edges, rotation, stack = jax.tree.map(lambda *parts: np.concatenate(parts), *kinds[key])
         numbers[edges], rotations[edges] = number, rotation
         stacks.append(jax.device_put(stack))
-    rows = np.concatenate([np.zeros(0, int), *(fitted.rows for _, fitted in trees)])
-    layout = Layout(structure, numbers, rotations, None if np.all(rows == complete_rows) else rows)
-    return Vine._unchecked(layout=layout, stacks=tuple(stacks))
+    rows = np.concatenate([np.zeros(0, int), *(tree.fitted.rows for tree in trees)])
+    complete = np.all(rows == np.count_nonzero(np.asarray(data.weights)))
+    layout = Layout(structure, numbers, rotations, None if complete else rows, data.discrete)
+    return Vine._unchecked(layout=layout, stacks=tuple(stacks), atoms=data.atoms)

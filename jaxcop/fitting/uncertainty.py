@@ -14,12 +14,12 @@ from scipy import special
 
 from jaxcop.base.inputs import Scale, as_choice
 from jaxcop.base.parameters import Interval, Parameter
-from jaxcop.base.runtime import float_type
+from jaxcop.base.runtime import cast, float_type
+from jaxcop.base.tables import Table
 from jaxcop.fitting.arguments import as_vine, complete_scores
 from jaxcop.numerics.normal import LOG_SQRT_2PI, Score
 from jaxcop.pairs import PairCopula
 from jaxcop.vine.model import Vine
-from jaxcop.vine.summary import tabulate
 
 # Each parameter takes a pass over the data that yields a number for every row and parameter.
 _MOST_ENTRIES = 2**28
@@ -60,7 +60,7 @@ class Uncertainty:
         ):
             spread = ["on a bound", ""] if np.isnan(error) else [f"{error:.3g}", f"{low:.4g} to {high:.4g}"]
             table.append([*map(str, label), f"{value:.5g}", *spread])
-        return "\n".join(tabulate(table, ">><>><"))
+        return Table(table, ">><>><").text()
 
 
 def standard_errors(
@@ -157,7 +157,7 @@ class _Split(PairCopula):
 @functools.partial(jax.jit, static_argnums=0)
 def _scores_and_slopes(sequential: bool, vine: Vine, theta: Array, z: Array, *direction: Array) -> Any:
     """Each row's estimating function, and its derivative in a `direction` of the parameters and the row."""
-    unravel = ravel_pytree(jax.tree.map(lambda leaf: leaf.astype(theta.dtype), _values(vine)))[1]
+    unravel = ravel_pytree(cast(_values(vine)))[1]
 
     def stacks(theta: Array) -> list[PairCopula]:
         pairs = zip(vine.stacks, unravel(theta), strict=True)

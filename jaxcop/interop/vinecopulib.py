@@ -104,7 +104,7 @@ _normalised = jax.jit(with_uniform_margins)
 def _vine_record(vine: Vine) -> dict[str, Any]:
     structure, trees, partners = vine.structure, {}, []
     heads = np.array(structure.order[::-1])
-    column = np.argsort(heads)
+    column, types = np.argsort(heads), ["d" if j in vine.discrete else "c" for j in range(vine.dim)]
     for t, (variables, later) in enumerate(zip(structure.variables, structure.later_sides, strict=True)):
         # There, an edge sits in the column of its later variable, which is its copula's first argument.
         edges = np.argsort(column[variables[np.arange(len(later)), later]])
@@ -112,27 +112,22 @@ def _vine_record(vine: Vine) -> dict[str, Any]:
         trees[f"tree{t}"] = {}
         for place, e in enumerate(edges.tolist()):
             pair = vine.pair(t, e).transpose() if later[e] else vine.pair(t, e)
-            trees[f"tree{t}"][f"pc{place}"] = _pair_record(pair, f"Edge {e} of tree {t}")
+            own = {"vt": [types[variables[e, side]] for side in (later[e], 1 - later[e])]}
+            trees[f"tree{t}"][f"pc{place}"] = _pair_record(pair, f"Edge {e} of tree {t}") | own
     return {
         "structure": {
             "order": (heads + 1).tolist(),
             "array": {"d": vine.dim, "t": vine.num_trees, "data": partners},
         },
         "pair copulas": trees or None,
-        "var_types": ["c"] * vine.dim,
+        "var_types": types,
         "nobs_": 0,
         "threshold": 0.0,
         "loglik": None,
     }
 
 
-def _refuse_discrete(types: Any) -> None:
-    if set(types) - {"c"}:
-        raise NotImplementedError("This model has discrete variables, and jaxcop reads continuous ones only.")
-
-
 def _pair(record: Any) -> PairCopula:
-    _refuse_discrete(record.get("vt", ()))
     if record["fam"] not in _BOUNDS:
         raise ValueError(f"it has an unknown family {record['fam']!r}")
     family, values = FAMILIES[record["fam"].lower()], np.array(record["par"]["data"] or [], float)
@@ -149,7 +144,6 @@ def _pair(record: Any) -> PairCopula:
 
 
 def _vine(record: Any) -> Vine:
-    _refuse_discrete(record.get("var_types", ()))
     heads = [as_count(head, "an entry of order", 1) - 1 for head in record["structure"]["order"]]
     trees = [
         [(heads[e], heads[as_count(place, "an entry of the array", 1) - 1]) for e, place in enumerate(row)]
@@ -159,7 +153,8 @@ def _vine(record: Any) -> Vine:
         Structure.from_edges(trees, len(heads)).with_order(heads[::-1]),
         record["pair copulas"] or {},
     )
-    return Vine(
-        structure,
-        [[_pair(listed[f"tree{t}"][f"pc{e}"]) for e in range(len(trees[t]))] for t in range(len(listed))],
-    )
+    pairs = [[_pair(listed[f"tree{t}"][f"pc{e}"]) for e in range(len(trees[t]))] for t in range(len(listed))]
+    types = record.get("var_types") or ["c"] * len(heads)
+    if len(types) != len(heads) or set(types) - {"c", "d"}:
+        raise ValueError(f"its variables have the types {types}")
+    return Vine(structure, pairs)._with_atoms([j for j, kind in enumerate(types) if kind == "d"], None)

@@ -44,7 +44,7 @@ def softplus(x: Array) -> Positive:
 @jax.jit
 def log1p_over(log_w: Array, theta: Array) -> Positive:
     """log(1 + theta w) / theta for theta >= 0, smooth at 0, where it is w."""
-    below = log_w < -jnp.log(lax.stop_gradient(theta))
+    below = once(log_w + jnp.log(lax.stop_gradient(theta))) < 0
     divisor = jnp.where(theta > 0, theta, 1)
     w = jnp.exp(jnp.where(below, log_w, -log_w))
     small = jnp.where(below, w * theta, w / divisor)

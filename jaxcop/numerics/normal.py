@@ -11,8 +11,17 @@ from scipy import special
 
 from jaxcop.base.inputs import Scale, as_rows, as_unit_rows, is_normal, refuse_infinities
 from jaxcop.base.runtime import float_type, is_traced
-from jaxcop.numerics.elementary import LOG_2, approximation, exprel_near_zero, log, magnitude
-from jaxcop.numerics.logspace import Positive, neg_log1m, select
+from jaxcop.numerics.elementary import (
+    LOG_2,
+    approximation,
+    exprel,
+    exprel_near_zero,
+    log,
+    log1prel,
+    magnitude,
+    once,
+)
+from jaxcop.numerics.logspace import Positive, neg_log1m, select, softplus
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -38,7 +47,8 @@ _mills = approximation(lambda t: host_mills(1 / t - _TAIL_KNEE) / t, 0, 1 / _TAI
 _gap = approximation(_quantile_gap, 1 / (9 + _QUANTILE_KNEE), 1 / (0.16 + _QUANTILE_KNEE), (13, 31))
 
 
-def _scaled_tail(z: Array) -> Array:
+def scaled_tail(z: Array) -> Array:
+    """Φ(-|z|) exp(z² / 2)."""
     shifted = magnitude(z) + _TAIL_KNEE
     return _mills(1 / shifted) / shifted
 
@@ -46,7 +56,7 @@ def _scaled_tail(z: Array) -> Array:
 @jax.jit
 def tail(z: Array) -> Positive:
     """Φ(-|z|)."""
-    scaled = _scaled_tail(z)
+    scaled = scaled_tail(z)
     return Positive(jnp.exp(-z * z / 2) * scaled, log(scaled) - z * z / 2)
 
 
@@ -58,6 +68,7 @@ def tail_quantile(log_p: Array) -> Array:
     return (-2 * log_p - log_s - _gap(1 / (jnp.minimum(log_s, 9) + _QUANTILE_KNEE))) / s
 
 
+@jax.jit
 def cdf(z: Array) -> Array:
     p = tail(z).value
     return jnp.where(z < 0, p, 1 - p)
@@ -71,7 +82,7 @@ def signed(lower: Array, log_tail: Array) -> Array:
 @jax.jit
 def from_log_neg_log(log_x: Array) -> Array:
     """The score of p = exp(-x)."""
-    x = jnp.exp(log_x)
+    x = jnp.exp(jnp.minimum(log_x, 2 * math.log(2 * far())))
     lower = x > LOG_2
     return signed(lower, jnp.where(lower, -x, log_x + log(exprel_near_zero(jnp.where(lower, 0, -x)))))
 
@@ -113,8 +124,12 @@ def checked_rows(data: Any, width: int | None, scale: Scale) -> tuple[Any, bool]
     u = as_unit_rows(data, width)
     if is_traced(u) or u.dtype.kind != "f" or u.dtype.itemsize <= float_type().itemsize:
         return u.astype(float_type(), copy=False), False
+    return _host_scores(u).astype(float_type()), True
+
+
+def _host_scores(u: np.ndarray) -> np.ndarray:
     low, high = _usable()
-    return special.ndtri(np.where(u == 0, low, np.where(u == 1, high, u))).astype(float_type()), True
+    return special.ndtri(np.where(u == 0, low, np.where(u == 1, high, u.astype(float))))
 
 
 def as_scores(rows: Array, are_scores: bool) -> Array:
@@ -122,10 +137,99 @@ def as_scores(rows: Array, are_scores: bool) -> Array:
     return saturate(rows) if are_scores else from_unit(rows)
 
 
+def far() -> float:
+    """The score that stands for infinity. Its square is finite, so it is safe in any arithmetic."""
+    return 2.0 ** (int(0.3 * np.finfo(float_type()).maxexp))
+
+
 def saturate(z: Array) -> Array:
     """Scores can grow geometrically from tree to tree; stop them before their squares overflow."""
-    limit = float(jnp.finfo(z.dtype).max) ** 0.3
-    return _inward(z, -limit, limit)
+    return _inward(z, -far(), far())
+
+
+@jax.jit
+def from_tails(log_below: Array, log_above: Array) -> Array:
+    """The score with these probabilities on its two sides. They need not sum to 1."""
+    logit = once(log_below - log_above)
+    return saturate(signed(logit < 0, -magnitude(logit) - softplus(-magnitude(logit)).value))
+
+
+def log_total(log_below: Array, log_above: Array) -> Array:
+    """log(below + above). Beside `from_tails` it costs nothing."""
+    logit = once(log_below - log_above)
+    return jnp.where(logit < 0, log_above, log_below) + softplus(-magnitude(logit)).value
+
+
+@jax.jit
+def log_cdf(z: Array) -> Array:
+    p = tail(z)
+    return jnp.where(z < 0, p.log, -p.value * log1prel(-p.value))
+
+
+class Span(NamedTuple):
+    """The scores of F(x-) and F(x), which are equal unless x is an atom. `far()` stands for infinity."""
+
+    low: Any
+    high: Any
+
+    def signed(self, sign: Array) -> "Span":
+        return Span(jnp.where(sign > 0, self.low, -self.high), jnp.where(sign > 0, self.high, -self.low))
+
+
+def checked_spans(u: Any, lower: Any, width: int | None, scale: Scale) -> Span:
+    """Users' copula-scale rows and their left limits, as scores."""
+    read = as_rows if is_normal(scale) else as_unit_rows
+    high, low = read(u, width, "u"), read(lower, width, "lower")
+    if low.shape != high.shape:
+        raise ValueError(f"lower must have the shape of u, {high.shape}, but has shape {low.shape}.")
+    xp: Any = jnp if is_traced(low, high) else np
+    if xp is np and (low > high).any():
+        *row, column = np.argwhere(low > high)[0].tolist()
+        raise ValueError(
+            f"lower exceeds u in column {column} of row {', '.join(map(str, row)) or 0}. It must hold F(x-), "
+            "which is F(x) where a variable is continuous, and less at an atom."
+        )
+    invalid, atom = ~(low <= high), low < high
+    if not is_normal(scale):
+        convert = from_unit if xp is jnp else _host_scores
+        low, high = (
+            xp.where(atom & (ends == end), infinity, convert(xp.where(atom & (ends == end), 0.5, ends)))
+            for ends, end, infinity in ((low, 0, -far()), (high, 1, far()))
+        )
+    return Span(
+        *(xp.where(invalid, np.nan, xp.clip(z, -far(), far())).astype(float_type()) for z in (low, high))
+    )
+
+
+@jax.jit
+def log_mass(span: Span) -> Array:
+    """The log-probability of a span, measured from the nearer tail so that it does not cancel."""
+    mirrored = once(span.low + span.high) > 0
+    start, end = (log_cdf(jnp.where(mirrored, -a, b)) for a, b in (span[::-1], span))
+    drop = jnp.maximum(end - start, np.finfo(end.dtype).tiny ** 0.4)
+    return end + log(drop * exprel(-drop))
+
+
+def confined(z: Array, span: Span) -> Array:
+    """z, moved into the span. Where that is a point, it has the point's gradient."""
+    return jnp.where(z <= span.low, span.low, jnp.where(z >= span.high, span.high, z))
+
+
+@jax.jit
+def within(span: Span, p: Array) -> Array:
+    """The quantile of a standard normal that is cut to the span, at the probability whose score is p."""
+    sides = (
+        log_cdf(sign * end) + log_cdf(weight * p)
+        for sign in (1, -1)
+        for end, weight in zip(span, (-1, 1), strict=True)
+    )
+    low, high, low_above, high_above = sides
+    return confined(from_tails(log_total(low, high), log_total(low_above, high_above)), span)
+
+
+def from_log(log_p: Array) -> Array:
+    """The score of p."""
+    return from_log_neg_log(log(jnp.maximum(-log_p, np.finfo(log_p.dtype).tiny)))
 
 
 class Score(NamedTuple):

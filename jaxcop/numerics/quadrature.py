@@ -1,4 +1,4 @@
-"""Fixed trapezoidal rules, which converge geometrically on smooth integrands that vanish at both ends."""
+"""Fixed rules. The trapezoidal ones converge geometrically on integrands that vanish at both ends."""
 
 from collections.abc import Callable
 
@@ -17,6 +17,12 @@ def weighted_sum(function: Callable[[Array], Array], nodes: np.ndarray, weights:
     function = jax.jit(function)  # Traced once for its shape and its value.
     zero = jnp.zeros_like(jax.eval_shape(function, rule[0, 0]))
     return lax.scan(jax.checkpoint(lambda total, at: (total + at[1] * function(at[0]), None)), zero, rule)[0]
+
+
+def legendre_rule(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss's nodes and weights for the mean over (0, 1)."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    return (nodes + 1) / 2, weights / 2
 
 
 def normal_rule(step: float, reach: float) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from scipy import special
 
+from jaxcop.base.inputs import as_choice
 from jaxcop.base.runtime import float_type
 from jaxcop.numerics import normal
 from jaxcop.numerics.elementary import log
@@ -24,17 +26,35 @@ def random_scores(key: Array, shape: tuple[int, ...]) -> Array:
     return scores_from_bits(jax.random.bits(key, shape, _unsigned_type()))
 
 
-def sobol_scores(key: Array, n: int, dim: int) -> Array:
-    """A scrambled Sobol sequence. The key sets its digital shift, so each key gives an unbiased estimate."""
+def _sobol(n: int, dim: int) -> np.ndarray:
     from scipy.stats import qmc  # It takes longer to import than the rest of jaxcop.
 
     if dim > qmc.Sobol.MAXDIM or n > 2**_SOBOL_BITS:
         raise ValueError(
             f"Sobol points stop at {qmc.Sobol.MAXDIM} variables and 2^30 rows. Use method='random'."
         )
-    points = qmc.Sobol(dim, bits=_SOBOL_BITS, rng=0).random_base2(max(n - 1, 0).bit_length())[:n]
+    return qmc.Sobol(dim, bits=_SOBOL_BITS, rng=0).random_base2(max(n - 1, 0).bit_length())[:n]
+
+
+def sobol_scores(key: Array, n: int, dim: int) -> Array:
+    """A scrambled Sobol sequence. The key sets its digital shift, so each key gives an unbiased estimate."""
     unsigned = _unsigned_type()
-    return _shifted((points * 2.0 ** (8 * unsigned.itemsize)).astype(unsigned), key)
+    return _shifted((_sobol(n, dim) * 2.0 ** (8 * unsigned.itemsize)).astype(unsigned), key)
+
+
+def fixed_points(n: int, dim: int) -> np.ndarray:
+    """Scores for an integral that takes no key: n Sobol points, each moved to the middle of its strip."""
+    return special.ndtri((np.floor(_sobol(n, dim) * n) + 0.5) / n).astype(float_type())
+
+
+def draw_scores(key: Array, shape: tuple[int, ...], method: str) -> Array:
+    """Rows of noise. Sobol points run along the first axis, and are shared along the inner ones."""
+    if as_choice(method, "method", ("random", "sobol")) == "random":
+        return _random_scores(key, shape)
+    return sobol_scores(key, shape[0], shape[-1]).reshape(shape[0], *[1] * len(shape[2:]), shape[-1])
+
+
+_random_scores = jax.jit(random_scores, static_argnums=1)
 
 
 @jax.jit

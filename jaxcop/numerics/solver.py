@@ -32,6 +32,11 @@ def _newton_step(at: Evaluation, box: Box) -> Array:
     return -gradient / matrix[0] if len(gradient) == 1 else -jnp.linalg.solve(matrix, gradient)
 
 
+def shortfall(at: Evaluation, box: Box) -> Array:
+    """About how much further the value could fall."""
+    return jnp.abs(jnp.sum(_newton_step(at, box) * at.gradient)) / 2
+
+
 def _improves(new: Array, old: Array) -> Array:
     """Near the optimum the gradient still points the way when values differ by rounding alone."""
     return new < old + 8 * jnp.finfo(new.dtype).eps * (1 + jnp.abs(new))

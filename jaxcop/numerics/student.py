@@ -17,7 +17,7 @@ from numpy.polynomial import chebyshev, legendre
 from numpy.polynomial.polynomial import polyder
 from scipy import special
 
-from jaxcop.numerics.elementary import approximation, horner, log, log1prel, once
+from jaxcop.numerics.elementary import approximation, exprel, horner, log, log1prel, once
 from jaxcop.numerics.normal import host_mills
 
 _Q_KNEE, _L_KNEE = 16.0, 1.4
@@ -98,6 +98,39 @@ def _relative_gap(known: Array, df: Array, from_normal: bool) -> Array:
 def from_normal(z: Array, df: Array) -> Array:
     """The w with the same cdf as the normal score `z`."""
     return z * jnp.sqrt(1 + _relative_gap(z, df, True))
+
+
+@jax.jit
+def signed_root(m: Array, k: Array) -> Array:
+    """sign(m) sqrt(log(1 + m² exp(k))), smooth through m = 0."""
+    cap = 0.4 * jnp.log(jnp.finfo(m.dtype).max)
+    r = m * jnp.exp(jnp.minimum(k, cap) / 2)
+    near = r * r < 1
+    square = jnp.where(near, log1prel(jnp.where(near, r * r, 0)), log(1 + r * r) + jnp.maximum(k - cap, 0))
+    return jnp.where(near, r, jnp.sign(r)) * jnp.sqrt(square)
+
+
+@jax.jit
+def polar(z: Array, df: Array) -> tuple[Array, Array]:
+    """q = log(1 + x² / df), and x / sqrt(df + x²), for the t quantile x of a score."""
+    root = from_normal(z, df) * jax.lax.rsqrt(df)
+    return root**2, root * jnp.sqrt(exprel(-(root**2)))
+
+
+def root_of(x: Array, df: Array) -> Array:
+    """The signed root of q, for any finite x."""
+    size = jax.lax.stop_gradient(jnp.maximum(jnp.abs(x), 1))
+    return signed_root(x / size * jax.lax.rsqrt(df), 2 * log(size))
+
+
+def score(root: Array, df: Array) -> Array:
+    """The normal score at a signed root of q."""
+    return to_normal(root * jnp.sqrt(df), df)
+
+
+def quantile(z: Array, df: Array) -> Array:
+    q, sine = polar(z, df)
+    return sine * jnp.sqrt(df) * jnp.exp(q / 2)
 
 
 def to_normal(w: Array, df: Array) -> Array:

@@ -1,7 +1,7 @@
 """The interface of pair copulas, and what a family must supply."""
 
-import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import jax
@@ -10,20 +10,18 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxcop.base.family import Family
 from jaxcop.base.inputs import Scale, as_count, as_key, is_normal
-from jaxcop.base.model import Model
-from jaxcop.base.parameters import Interval, Parameter
-from jaxcop.base.runtime import float_type, is_traced
-from jaxcop.base.unconstrained import from_free, to_free
+from jaxcop.base.runtime import cast, is_traced
 from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Score
+from jaxcop.numerics.normal import Score, Span
 from jaxcop.numerics.roots import solve_increasing
 from jaxcop.numerics.sampling import random_scores
-from jaxcop.pairs import measures
+from jaxcop.pairs import measures, spans
 from jaxcop.pairs.oriented import Oriented, orientation
 
 
-class PairCopula(Model):
+class PairCopula(Family):
     """A copula of two variables.
 
     Methods take `u` of shape `(..., 2)`, whose rows broadcast against the parameters' `batch_shape`.
@@ -38,8 +36,6 @@ class PairCopula(Model):
     _strength: ClassVar[str | None] = None
     # The rotations that a fit tries.
     _rotations: ClassVar[tuple[int, ...]] = (0,)
-    # The fields that are arrays even for one copula, and their numbers of axes.
-    _own_axes: ClassVar[dict[str, int]] = {}
 
     def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
         """The log-density, and the normal score of `b` given `a`."""
@@ -47,13 +43,19 @@ class PairCopula(Model):
 
     def _inverse(self, a: Score, p: Score) -> Array:
         """The b whose score given `a` is `p`."""
-
-        def residual(z: Array) -> tuple[Array, Array]:
-            log_prob, h = self._conditional(a, Score.of(z))
-            return h - p.z, jnp.exp(log_prob + (h - z) * (h + z) / 2)
-
         shape = jnp.broadcast_shapes(a.z.shape, p.z.shape, self.batch_shape)
-        return solve_increasing(residual, jnp.broadcast_to(a.z, shape))
+        return invert(lambda b: self._conditional(a, b), p.z, jnp.broadcast_to(a.z, shape))
+
+    def _averaged(self, a: Span, b: Score, nodes: Any) -> tuple[Array, Array]:
+        """`_conditional`, given that the first score is in a span."""
+        return spans.averaged(self, a, b, nodes)
+
+    def _ridge(self, b: Score) -> tuple[Array, Array]:
+        """About where the first score lies given `b`, and how widely. Quadrature puts its nodes there."""
+        return spans.diagonal_ridge(self, b)
+
+    def _averaged_inverse(self, a: Span, p: Score, nodes: int) -> Array:
+        return invert(lambda b: self._averaged(a, b, nodes), p.z, p.z)
 
     def _cdf(self, oriented: Oriented, z1: Array, z2: Array) -> Array:
         return oriented.integrated_cdf(z1, z2)
@@ -74,58 +76,10 @@ class PairCopula(Model):
     def _tails(self) -> tuple[Any, Any]:
         return 0.0, 0.0
 
-    def __post_init__(self) -> None:
-        self.__dict__.update(self._checked(self.__dict__))
-        self._check_shapes()
-
-    @classmethod
-    def _checked(cls, values: dict[str, Any]) -> dict[str, Array]:
-        domains = cls._domains().items()
-        return {
-            name: domain.check(values[name], f"{cls.__name__}'s {name}", cls._advice(name))
-            for name, domain in domains
-        }
-
-    @classmethod
-    def _domains(cls) -> dict[str, Interval]:
-        return {name: spec.domain for name, spec in cls._parameters().items()}
-
-    def _check_shapes(self) -> None:
-        shapes = {name: getattr(self, name).shape for name in self._parameters()}
-        try:
-            np.broadcast_shapes(*shapes.values())
-        except ValueError:
-            raise ValueError(f"The parameters' shapes must broadcast together, but are {shapes}.") from None
-
-    @classmethod
-    def _advice(cls, name: str) -> str:
-        """What to add to the error for an invalid parameter."""
-        return ""
-
-    @classmethod
-    @functools.cache
-    def _parameters(cls) -> dict[str, Parameter]:
-        fields = dataclasses.fields(cls)
-        return {field.name: field.metadata["parameter"] for field in fields if "parameter" in field.metadata}
-
     @classmethod
     def _example(cls) -> Self:
         """A stack of one member, for its shapes."""
         return cls._unchecked(**dict.fromkeys(cls._parameters(), np.ones(1)))._rotated(0)
-
-    def _valid(self) -> Array:
-        """Whether the parameters are valid, over the batch. Traced ones escape the constructor's check."""
-        checks = (spec.domain.contains(getattr(self, name)) for name, spec in self._parameters().items())
-        return functools.reduce(jnp.logical_and, checks, jnp.array(True))
-
-    def _free(self, grids: bool) -> dict[str, Array]:
-        return {name: to_free(spec, getattr(self, name)) for name, spec in self._parameters().items()}
-
-    def _from_free(self, free: dict[str, Array]) -> Self:
-        specs = self._parameters()
-        return self._replace(
-            **{name: from_free(specs[name], getattr(self, name), free[name]) for name in free}
-        )
 
     def _member(self, index: int) -> Self:
         """One pair of a stack, whose last batch axis runs over its edges."""
@@ -142,36 +96,24 @@ class PairCopula(Model):
     def _rotation(self) -> int:
         return getattr(self, "rotation", 0)
 
-    @property
-    def family(self) -> str:
-        """The family's lower-case name."""
-        return type(self).__name__.lower()
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        """The shape to which the parameters broadcast; `()` for one copula."""
-        shapes = {name: np.shape(getattr(self, name)) for name in self._domains()}
-        return np.broadcast_shapes(*(s[: len(s) - self._own_axes.get(name, 0)] for name, s in shapes.items()))
-
-    @property
-    def num_params(self) -> float:
-        return sum(np.size(getattr(self, name)) for name in self._parameters())
-
-    def log_prob(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
-        """The log-density."""
-        return self._evaluate("log_prob", u, scale)
+    def log_prob(self, u: ArrayLike, lower: ArrayLike | None = None, *, scale: Scale = "uniform") -> Array:
+        """The log-density. With left limits `lower`, the log of the probability over the atoms' widths."""
+        if lower is None:
+            return self._evaluate("log_prob", u, scale)
+        rows = normal.checked_spans(u, lower, 2, scale)
+        return self._on_spans(rows, reverse=_are_points(rows, 1))[0]
 
     def cdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """P(U1 <= u1, U2 <= u2)."""
         return self._evaluate("cdf", u, scale)
 
-    def hfunc1(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
-        """P(U2 <= u2 | U1 = u1)."""
-        return self._evaluate("forward", u, scale)
+    def hfunc1(self, u: ArrayLike, lower: ArrayLike | None = None, *, scale: Scale = "uniform") -> Array:
+        """P(U2 <= u2 | U1 = u1) or, with left limits, P(U2 <= u2 | lower1 < U1 <= u1)."""
+        return self._hfunc(u, lower, scale, reverse=False)
 
-    def hfunc2(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
-        """P(U1 <= u1 | U2 = u2)."""
-        return self._evaluate("forward", u, scale, reverse=True)
+    def hfunc2(self, u: ArrayLike, lower: ArrayLike | None = None, *, scale: Scale = "uniform") -> Array:
+        """P(U1 <= u1 | U2 = u2) or, with left limits, P(U1 <= u1 | lower2 < U2 <= u2)."""
+        return self._hfunc(u, lower, scale, reverse=True)
 
     def hinv1(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """From rows `(u1, p)`, the u2 at which `hfunc1` is p."""
@@ -227,26 +169,44 @@ class PairCopula(Model):
         self._broadcast_rows(rows.shape[:-1])
         return _evaluate(method, are_scores, is_normal(scale), self._oriented(reverse), rows, reverse)
 
+    def _hfunc(self, u: ArrayLike, lower: ArrayLike | None, scale: Scale, reverse: bool) -> Array:
+        if lower is None:
+            return self._evaluate("forward", u, scale, reverse)
+        z = self._on_spans(normal.checked_spans(u, lower, 2, scale), reverse)[1]
+        return z if is_normal(scale) else normal.cdf(z)
+
+    def _on_spans(self, rows: Span, reverse: bool) -> tuple[Array, Array]:
+        self._broadcast_rows(rows.high.shape[:-1])
+        rows = Span(*(ends[..., ::-1] for ends in rows)) if reverse else rows
+        return _evaluate_spans(
+            1 if _are_points(rows, 0) else spans.full_nodes(), self._oriented(reverse), rows
+        )
+
     def _describe(self) -> list[str]:
-        return self._shown(*self._parameters())
-
-    def _shown(self, *names: str) -> list[str]:
-        return [f"{name}={_show(getattr(self, name))}" for name in names]
-
-    def __repr__(self) -> str:
-        rotation = [f"rotation={self._rotation}"] if self._rotation else []
-        return f"{type(self).__name__}({', '.join(self._describe() + rotation)})"
+        return super()._describe() + ([f"rotation={self._rotation}"] if self._rotation else [])
 
 
-def _show(value: Any) -> str:
-    if is_traced(value) or not hasattr(value, "shape"):
-        return repr(value)
-    return f"<array of shape {value.shape}>" if value.shape else f"{float(value):.6g}"
+def _are_points(rows: Span, column: int) -> bool:
+    return not is_traced(rows) and not (rows.low[..., column] < rows.high[..., column]).any()
 
 
-def _cast(tree: Any) -> Any:
-    """A model may have been built under another precision than it is used in."""
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, float_type()), tree)
+def invert(conditional: Callable[[Score], tuple[Array, Array]], p: Array, guess: Array) -> Array:
+    """The score whose conditional score is p."""
+
+    def residual(z: Array) -> tuple[Array, Array]:
+        log_prob, h = conditional(Score.of(z))
+        return h - p, jnp.exp(log_prob + (h - z) * (h + z) / 2)
+
+    return solve_increasing(residual, guess)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _evaluate_spans(nodes: int, oriented: Oriented, rows: Span) -> tuple[Array, Array]:
+    missing = jnp.isnan(rows.high).any(axis=-1)
+    a, b = (Span(*(jnp.where(missing, 0, ends[..., side]) for ends in rows)) for side in (0, 1))
+    log_prob, given = cast(oriented).between(a, b, nodes)
+    spoiled = jnp.where(missing, jnp.nan, oriented.validity())
+    return log_prob * spoiled, given.high * spoiled
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -258,7 +218,7 @@ def _evaluate(
     scores = [normal.as_scores(column, are_scores) for column in ordered]
     # Missing values are replaced before any arithmetic, or they would reach the parameters' gradient.
     missing = jnp.isnan(scores[0] + scores[1])
-    result = getattr(_cast(oriented), method)(*(jnp.where(missing, 0, z) for z in scores))
+    result = getattr(cast(oriented), method)(*(jnp.where(missing, 0, z) for z in scores))
     if not gives_scores and method in ("forward", "inverse"):
         result = normal.cdf(result) if method == "forward" else normal.to_unit(result)
     return jnp.where(missing, jnp.nan, result) * oriented.validity()
@@ -267,11 +227,10 @@ def _evaluate(
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _sample(oriented: Oriented, key: Array, shape: tuple[int, ...], gives_scores: bool) -> Array:
     first, noise = random_scores(key, (2, *shape))
-    draws = jnp.stack([first, _cast(oriented).inverse(first, noise)], axis=-1)
+    draws = jnp.stack([first, cast(oriented).inverse(first, noise)], axis=-1)
     return (draws if gives_scores else normal.to_unit(draws)) * oriented.validity()[..., None]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _measure(method: str, pair: PairCopula) -> Any:
-    validity = jnp.where(pair._valid(), 1.0, jnp.nan).astype(float_type())
-    return jax.tree.map(lambda value: value * validity, getattr(_cast(pair), method)())
+    return jax.tree.map(lambda value: value * pair._validity(), getattr(cast(pair), method)())

@@ -9,7 +9,6 @@ from jax.typing import ArrayLike
 
 from jaxcop.base.parameters import FISHER, Interval, Warp, at_least, parameter
 from jaxcop.numerics import normal, student
-from jaxcop.numerics.elementary import exprel, log, log1prel
 from jaxcop.numerics.normal import Score
 from jaxcop.pairs.base import PairCopula
 
@@ -56,24 +55,24 @@ class Student(PairCopula):
     # Given x1, (x2 - rho x1) / sqrt((df + x1²)(1 - rho²) / (df + 1)) is t with df + 1 degrees of freedom.
 
     def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
-        (q1, sine1), (q2, sine2) = _polar(a.z, self.df), _polar(b.z, self.df)
+        (q1, sine1), (q2, sine2) = student.polar(a.z, self.df), student.polar(b.z, self.df)
         shift = jax.lax.stop_gradient(jnp.maximum(q2 - q1, 0))
         residual = sine2 * jnp.exp((q2 - q1 - shift) / 2) - self.rho * sine1 * jnp.exp(-shift / 2)
-        root = _signed_root(residual / _spread(self.rho), shift)
+        root = student.signed_root(residual / _spread(self.rho), shift)
         constant = -2 * student.log_constant(1 / self.df) - jnp.log(_spread(self.rho))
         log_prob = constant + ((self.df + 1) * q2 - q1 - (self.df + 2) * root**2) / 2
-        return log_prob, _score(root, self.df + 1)
+        return log_prob, student.score(root, self.df + 1)
 
     def _inverse(self, a: Score, p: Score) -> Array:
-        (q1, sine1), (q, sine) = _polar(a.z, self.df), _polar(p.z, self.df + 1)
+        (q1, sine1), (q, sine) = student.polar(a.z, self.df), student.polar(p.z, self.df + 1)
         scaled = self.rho * sine1 * jnp.exp(-q / 2) + _spread(self.rho) * sine
-        return _score(_signed_root(scaled, q1 + q), self.df)
+        return student.score(student.signed_root(scaled, q1 + q), self.df)
 
     def _tau(self) -> Array:
         return _tau(self.rho)
 
     def _tails(self) -> tuple[Array, Array]:
-        both = 2 * normal.cdf(-_score(jnp.sqrt(-jnp.log((1 + self.rho) / 2)), self.df + 1))
+        both = 2 * normal.cdf(-student.score(jnp.sqrt(-jnp.log((1 + self.rho) / 2)), self.df + 1))
         return both, both
 
     @classmethod
@@ -83,24 +82,3 @@ class Student(PairCopula):
     @classmethod
     def from_spearman(cls, r: ArrayLike, df: ArrayLike = 4.0, **others: Any) -> Self:
         return super().from_spearman(r, df=df, **others)
-
-
-@jax.jit
-def _polar(z: Array, df: Array) -> tuple[Array, Array]:
-    """q, and x / sqrt(df + x²), for the t quantile x of a score."""
-    root = student.from_normal(z, df) * jax.lax.rsqrt(df)
-    return root**2, root * jnp.sqrt(exprel(-(root**2)))
-
-
-def _score(root: Array, df: Array) -> Array:
-    return student.to_normal(root * jnp.sqrt(df), df)
-
-
-@jax.jit
-def _signed_root(m: Array, k: Array) -> Array:
-    """sign(m) sqrt(log(1 + m² exp(k))), smooth through m = 0."""
-    cap = 0.4 * jnp.log(jnp.finfo(m.dtype).max)
-    r = m * jnp.exp(jnp.minimum(k, cap) / 2)
-    near = r * r < 1
-    square = jnp.where(near, log1prel(jnp.where(near, r * r, 0)), log(1 + r * r) + jnp.maximum(k - cap, 0))
-    return jnp.where(near, r, jnp.sign(r)) * jnp.sqrt(square)

@@ -1,7 +1,6 @@
 """The Frank copula."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxcop.base.parameters import Interval, around, parameter
@@ -9,7 +8,7 @@ from jaxcop.numerics import normal
 from jaxcop.numerics.elementary import LOG_2, exprel, log, log1prel, magnitude, once
 from jaxcop.numerics.logspace import log1p_over, log_exprel, softplus
 from jaxcop.numerics.normal import Score
-from jaxcop.numerics.quadrature import weighted_sum
+from jaxcop.numerics.quadrature import legendre_rule, weighted_sum
 from jaxcop.pairs.base import PairCopula
 from jaxcop.pairs.oriented import Oriented
 
@@ -58,7 +57,6 @@ class Frank(PairCopula):
         """4 / theta² times the integral up to theta of t / (exp(t) - 1) - 1 + t / 2."""
         theta = magnitude(self.theta)
         end = jnp.minimum(theta, 40)  # Past this the first term is lost in rounding.
-        nodes, weights = np.polynomial.legendre.leggauss(48)
 
         def integrand(x: Array) -> Array:
             t = jnp.maximum(end * x, 0.1)
@@ -66,7 +64,7 @@ class Frank(PairCopula):
             series = 1 / 12 - square / 720 + square**2 / 30240 - square**3 / 1209600
             return x**2 * jnp.where(end * x <= 0.1, series, (1 / exprel(t) - 1 + t / 2) / t**2)
 
-        within = 4 * self.theta * weighted_sum(integrand, (nodes + 1) / 2, weights / 2)
+        within = 4 * self.theta * weighted_sum(integrand, *legendre_rule(48))
         far = jnp.maximum(theta, 40)
         return jnp.where(
             theta <= 40, within, jnp.sign(self.theta) * (1 - 4 / far + 2 * jnp.pi**2 / 3 / far**2)

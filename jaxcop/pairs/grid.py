@@ -14,12 +14,13 @@ import numpy as np
 from jax import Array
 from scipy import special
 
+from jaxcop.base.family import total
 from jaxcop.base.parameters import Interval, at_least
-from jaxcop.base.runtime import float_type, is_traced
+from jaxcop.base.runtime import float_type
 from jaxcop.numerics import normal
 from jaxcop.numerics.binning import read
 from jaxcop.numerics.elementary import log, magnitude, once
-from jaxcop.numerics.normal import Score
+from jaxcop.numerics.normal import Score, Span
 from jaxcop.pairs.base import PairCopula
 from jaxcop.pairs.oriented import Oriented
 
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 # Past this score the density is constant to the last bit, so probabilities are scaled, not computed.
 _FLAT = 9.0
 _matmul = functools.partial(jnp.matmul, precision="highest")
+# Given the first variable, a reader of the `_lines` at a column plus each of some offsets.
+_Section = Callable[..., list[Array]]
 
 
 class Knots(NamedTuple):
@@ -114,8 +117,7 @@ class GridCopula(PairCopula):
 
     @property
     def num_params(self) -> float:
-        total: Any = self.dof.sum() if is_traced(self.dof) else float(np.asarray(self.dof).sum())
-        return total
+        return total(self.dof)
 
     @property
     def _knots(self) -> Knots:
@@ -134,13 +136,15 @@ class GridCopula(PairCopula):
         (outer, inner), lower = _take(u, cell, 0, 1), z < 0
         return _Place(jnp.where(lower, cell, size - 2 - cell), *_ordered(lower, p - outer, inner - p))
 
-    def _section(self, a: Score) -> Callable[..., list[Array]]:
-        """Given `a`, a reader of three lists, end to end: each knot's density, mass below and mass above."""
-        row, left, right = self._locate(a.z)
-        size, below = len(self.grid), self._knots.below
+    def _lines(self) -> Array:
+        """For each knot of the first axis, three lists end to end: the density, the mass below and above."""
+        below = self._knots.below
         grid = self.grid + float(np.finfo(self.grid.dtype).tiny) ** 0.4  # A zero would have no logarithm.
-        table = jnp.concatenate([grid, _matmul(grid, np.c_[below, below[::-1, ::-1]])], axis=1)
-        share = left / (left + right)
+        return jnp.concatenate([grid, _matmul(grid, np.c_[below, below[::-1, ::-1]])], axis=1)
+
+    def _section(self, a: Score) -> _Section:
+        row, left, right = self._locate(a.z)
+        size, table, share = len(self.grid), self._lines(), left / (left + right)
 
         def at(column: Array | int, *offsets: int) -> list[Array]:
             both = [offset + line * 3 * size for offset in offsets for line in (0, 1)]
@@ -149,9 +153,68 @@ class GridCopula(PairCopula):
 
         return at
 
+    def _mean_section(self, a: Span) -> _Section:
+        """The exact mean of the sections across a span: part of a cell, whole cells, and part of another."""
+        first, last, size, axis = self._locate(a.low), self._locate(a.high), len(self.grid), self._knots
+        same, whole = first.cell == last.cell, last.cell > first.cell + 1
+        lengths = (
+            jnp.where(same, 1, first.right + np.finfo(axis.u.dtype).tiny ** 0.5),
+            jnp.where(same, 0, last.left),
+        )
+        shares = (
+            (first.left + jnp.where(same, last.left, first.left + first.right))
+            / (2 * (first.left + first.right)),
+            last.left / (2 * (last.left + last.right)),
+        )
+        # Running integrals from both ends, so that the whole cells are a difference of the smaller ones.
+        lines = self._lines()
+        table = jnp.concatenate([lines, _matmul(np.r_[axis.below.T, axis.below[::-1, ::-1].T], lines)])
+        outer = np.r_[axis.u, axis.u[::-1]]
+
+        def whole_cells(starts: Sequence[Array], ends: Sequence[Array]) -> Array:
+            inner = jnp.where(ends[0] < starts[1], ends[0] - starts[0], starts[1] - ends[1])
+            return jnp.where(whole, jnp.maximum(inner, 0), 0)
+
+        width = sum(lengths) + whole_cells(
+            _take(outer, first.cell + 1, 0, size), _take(outer, last.cell, 0, size)
+        )
+
+        def at(column: Array | int, *offsets: int) -> list[Array]:
+            def near(cell: Array, *lines: int) -> list[Sequence[Array]]:
+                places = (offset + line * 3 * size for offset in offsets for line in lines)
+                values = _take(table, cell * 3 * size + column, *places)
+                return [values[start : start + 4] for start in range(0, len(values), 4)]
+
+            def mean(*ends: Sequence[Array]) -> Array:
+                parts = zip(lengths, shares, ends, strict=True)
+                partial = sum(length * ((1 - share) * x[0] + share * x[1]) for length, share, x in parts)
+                return (partial + whole_cells(ends[0][2:], ends[1][2:])) / width
+
+            return list(
+                map(
+                    mean,
+                    near(first.cell, 0, 1, size + 1, 2 * size + 1),
+                    near(last.cell, 0, 1, size, 2 * size),
+                )
+            )
+
+        return at
+
     def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
+        return self._along(self._section(a), b)
+
+    def _inverse(self, a: Score, p: Score) -> Array:
+        return self._back_along(self._section(a), p)
+
+    def _averaged(self, a: Span, b: Score, nodes: Any) -> tuple[Array, Array]:
+        return self._along(self._mean_section(a), b)
+
+    def _averaged_inverse(self, a: Span, p: Score, nodes: int) -> Array:
+        return self._back_along(self._mean_section(a), p)
+
+    def _along(self, at: _Section, b: Score) -> tuple[Array, Array]:
         size, (cell, left, right) = len(self.grid), self._locate(b.z)
-        start, end, before, after = self._section(a)(cell, 0, 1, size, 2 * size + 1)
+        start, end, before, after = at(cell, 0, 1, size, 2 * size + 1)
         density = (start * right + end * left) / (left + right)
         below = before + left * (start + density) / 2
         above = after + right * (end + density) / 2
@@ -159,9 +222,8 @@ class GridCopula(PairCopula):
         log_tail = log(jnp.where(lower, below, above) / (below + above)) + _beyond(b.z)
         return log(density), normal.signed(lower, log_tail)
 
-    def _inverse(self, a: Score, p: Score) -> Array:
-        size, at = len(self.grid), self._section(a)
-        lower = p.z < 0
+    def _back_along(self, at: _Section, p: Score) -> Array:
+        size, lower = len(self.grid), p.z < 0
 
         def mass_column(count: Array) -> Array:
             """Work inward from the end that p is nearer to, `count` knots."""
@@ -205,9 +267,6 @@ class GridCopula(PairCopula):
 
     def _transposed(self) -> Self:
         return self._replace(grid=jnp.swapaxes(self.grid, -1, -2))
-
-    def _valid(self) -> Array:
-        return ((self.grid >= 0) & (self.grid < jnp.inf)).all(axis=(-2, -1))
 
     def _tau(self) -> Array:
         overlap = _moments(self._knots)[0]

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxcop.base.parameters import Interval
 from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Score
+from jaxcop.numerics.normal import Score, Span
 from jaxcop.pairs.base import PairCopula
 from jaxcop.pairs.oriented import Oriented
 
@@ -21,6 +21,9 @@ class Independence(PairCopula):
 
     def _inverse(self, a: Score, p: Score) -> Array:
         return p.z
+
+    def _averaged(self, a: Span, b: Score, nodes: Any) -> tuple[Array, Array]:
+        return self._conditional(b, b)
 
     def _cdf(self, oriented: Oriented, z1: Array, z2: Array) -> Array:
         return normal.cdf(z1) * normal.cdf(z2)

@@ -10,8 +10,9 @@ from jax import Array
 from jaxcop.base.module import Module
 from jaxcop.base.runtime import float_type
 from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Score
+from jaxcop.numerics.normal import Score, Span
 from jaxcop.numerics.quadrature import integrate_below
+from jaxcop.pairs.spans import between
 
 if TYPE_CHECKING:
     from jaxcop.pairs.base import PairCopula
@@ -51,8 +52,7 @@ class Oriented(Module):
         return jax.tree.map(choose, self.pair._transposed(), self.pair)
 
     def validity(self) -> Array:
-        """1, or NaN where the parameters are invalid."""
-        return jnp.where(self.pair._valid(), 1.0, jnp.nan).astype(float_type())
+        return self.pair._validity()
 
     def scores(self, z1: Array, z2: Array) -> tuple[Score, Score]:
         return Score.of(self.sign1 * z1), Score.of(self.sign2 * z2)
@@ -64,6 +64,20 @@ class Oriented(Module):
 
     def inverse(self, z1: Array, p: Array) -> Array:
         return normal.saturate(self.sign2 * self.facing()._inverse(*self.scores(z1, p)))
+
+    def averaged(self, a: Span, z: Array, nodes: Any) -> tuple[Array, Array]:
+        """`conditional`, given that the first score is in a span."""
+        log_prob, h = self.facing()._averaged(a.signed(self.sign1), Score.of(self.sign2 * z), nodes)
+        return log_prob, normal.saturate(self.sign2 * h)
+
+    def between(self, a: Span, b: Span, nodes: Any) -> tuple[Array, Span]:
+        """`conditional` on two spans. The density is their probability over their widths."""
+        rows = jnp.broadcast_shapes(a.low.shape, b.low.shape, self.pair.batch_shape)
+        return between(lambda z: self.averaged(a, z, nodes), Span(*(jnp.broadcast_to(z, rows) for z in b)))
+
+    def averaged_inverse(self, a: Span, p: Array, nodes: int) -> Array:
+        z = self.facing()._averaged_inverse(a.signed(self.sign1), Score.of(self.sign2 * p), nodes)
+        return normal.saturate(self.sign2 * z)
 
     def log_prob(self, z1: Array, z2: Array) -> Array:
         return self.conditional(z1, z2)[0]

@@ -67,6 +67,14 @@ class Tawn(Rotatable):
     def _log_deficit(self, a: Score, b: Score) -> Array:
         return log_sum(self._norm(a, b)[-1])
 
+    def _ridge(self, b: Score) -> tuple[Array, Array]:
+        """It lies where psi1 x = psi2 y."""
+        psi1, psi2 = self._weights()
+        centre = normal.from_log_neg_log(b.below.log + jnp.log(psi2 / psi1))
+        # A broad ridge, or one far from the rest of the mass, needs no nodes of its own.
+        share = jnp.clip(self.theta - 1, 0, 1) * (jnp.abs(centre) < jnp.abs(b.z) + 4)
+        return share * centre, 1 / (1 + share * self.theta / 1.5)
+
     def _transposed(self) -> Self:
         return self._replace(psi1=self.psi2, psi2=self.psi1)
 

@@ -12,7 +12,7 @@ from jaxcop.base.inputs import parsing
 from jaxcop.base.runtime import is_traced
 from jaxcop.storage.records import Record, from_record, to_record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _checksum(record: Record) -> str:
@@ -20,8 +20,14 @@ def _checksum(record: Record) -> str:
     return hashlib.sha256(json.dumps(record, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
+def _migrated(record: Record, version: int) -> Record:
+    if version == 1 and record["type"] == "vine":
+        return record | {"discrete": [], "atoms": None}
+    return record
+
+
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a pair copula, a vine or a structure. If anything fails, the file at `path` is left as it was."""
+    """Write any model, or a structure. If anything fails, the file at `path` is left as it was."""
     if is_traced(model):
         raise TypeError("A model cannot be saved under jit, vmap or grad. Return it, and save it outside.")
     record = to_record(model)
@@ -57,8 +63,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     if type(version) is int and version > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {version}, newer than {FORMAT_VERSION}. Upgrade jaxcop.")
     with parsing(f"{path} is damaged"):
-        if version != FORMAT_VERSION:
+        if type(version) is not int or version < 1:
             raise ValueError(f"its format version is {version!r}")
         if _checksum(document["model"]) != document["sha256"]:
             raise ValueError("its content does not match its checksum")
-        return from_record(document["model"])
+        return from_record(_migrated(document["model"], version))

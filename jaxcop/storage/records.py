@@ -1,126 +1,134 @@
-"""Models as plain JSON values and back. Nothing in a record is trusted until it is checked."""
+"""Every kind of model as a record, and back."""
 
-import base64
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from jaxcop import copulas
+from jaxcop.base.family import Family
+from jaxcop.fitting.ranking import Candidate, Ranking
+from jaxcop.joint.columns import Column, Schema
+from jaxcop.joint.frames import Storage
+from jaxcop.joint.model import Joint
+from jaxcop.joint.report import Report
+from jaxcop.margins import Margin, registry
+from jaxcop.margins.wrappers import Wrapper
 from jaxcop.pairs import PairCopula
-from jaxcop.pairs.registry import FAMILIES
-from jaxcop.vine.layout import Layout
+from jaxcop.storage import vines
+from jaxcop.storage.arrays import Record, family_record, read_family
 from jaxcop.vine.model import Vine
-from jaxcop.vine.structure import Structure, count_edges
+from jaxcop.vine.structure import Structure
 
-Record = dict[str, Any]
-_INTEGER, _FLOATS = "<i4", ("<f4", "<f8")
-
-
-def _array_record(array: Any) -> Record:
-    array = np.asarray(array)
-    dtype = _INTEGER if array.dtype.kind in "iu" else _FLOATS[array.dtype.itemsize > 4]
-    return {
-        "dtype": dtype,
-        "shape": list(array.shape),
-        "data": base64.b64encode(array.astype(dtype).tobytes()).decode(),
-    }
+# A file names the library whose frames its samples are, and that is imported. It may name no other module.
+_LIBRARIES = (None, "pandas", "polars", "pyarrow", "modin.pandas", "cudf")
 
 
-def _array(record: Record, *dtypes: str, length: int | None = None) -> np.ndarray:
-    """The array is a view of bytes that the file holds, so a false shape takes no memory."""
-    dtype, shape = record["dtype"], record["shape"]
-    if dtype not in dtypes or (not all(type(size) is int and size > 0 for size in shape) and shape != [0]):
-        raise ValueError(f"an array has dtype {dtype!r} and shape {shape!r}")
-    array = np.frombuffer(base64.b64decode(record["data"], validate=True), dtype)
-    if array.size != math.prod(shape) or (length is not None and shape != [length]):
-        raise ValueError(
-            f"an array of {array.size} values is declared with shape {shape}, which does not fit"
-        )
-    return array.reshape(shape)
+def _member_record(member: Family) -> Record:
+    record = family_record(member, registry.FAMILIES if isinstance(member, Margin) else copulas.FAMILIES)
+    base = {"base": _member_record(member.base)} if isinstance(member, Wrapper) else {}
+    return record | base | {name: getattr(member, name) for name in member._statics}
 
 
-def _family_record(pair: PairCopula) -> Record:
-    if FAMILIES.get(pair.family) is not type(pair):
-        raise TypeError(
-            f"{type(pair).__name__} is not one of jaxcop's families, so it could not be loaded again."
-        )
-    return {
-        "family": pair.family,
-        "parameters": {name: _array_record(getattr(pair, name)) for name in pair._children},
-    }
+def _member(record: Record, families: dict[str, Any]) -> Any:
+    family, fields = read_family(record, families)
+    base = {"base": _member(record["base"], families)} if issubclass(family, Wrapper) else {}
+    return family(**fields, **base, **{name: record[name] for name in family._statics})
 
 
-def _family(record: Record, count: int | None) -> PairCopula:
-    """One pair, or a stack of `count`."""
-    if record["family"] not in FAMILIES:
-        raise ValueError(f"it has an unknown family {record['family']!r}")
-    family = FAMILIES[record["family"]]
-    arrays = {name: _array(record["parameters"][name], *_FLOATS) for name in family._children}
-    pair = family._unchecked(**family._checked(arrays))._rotated(0)
-    sizes = {
-        array.shape[-1 - family._own_axes.get(name, 0)] for name, array in arrays.items() if count is not None
-    }
-    if count is not None and sizes != {count}:
-        raise ValueError(f"the {family.__name__} parameters do not match the {count} edges of that family")
-    (pair if count is None else pair._member(0))._check_shapes()
-    return pair
+def _label(value: Any) -> Any:
+    """Names and categories that JSON lacks, such as intervals, become their text."""
+    if isinstance(value, tuple):
+        return list(map(_label, value))
+    return value if value is None or isinstance(value, str | int | float) else str(value)
 
 
-def _pair_record(pair: PairCopula) -> Record:
-    return _family_record(pair) | {"rotation": pair._rotation}
+def _tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise ValueError("a name or a category is an object")
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _pair(record: Record) -> PairCopula:
-    pair = _family(record, None)
-    _check_rotations(pair, record["rotation"])
-    return pair._rotated(int(record["rotation"]))
+def _candidate_record(candidate: Candidate) -> Record:
+    return {name: None if value != value else value for name, value in candidate._asdict().items()}
 
 
-def _check_rotations(pair: PairCopula, rotations: Any) -> None:
-    if not np.isin(rotations, pair._rotations).all():
-        raise ValueError(f"a {type(pair).__name__} copula has a rotation other than {pair._rotations}")
-
-
-def _structure_record(structure: Structure) -> Record:
-    return {
-        "order": _array_record(structure.order),
-        "trees": [_array_record(tree) for tree in structure.variables],
-    }
-
-
-def _structure(record: Record) -> Structure:
-    order = _array(record["order"], _INTEGER)
-    trees = [_array(tree, _INTEGER).tolist() for tree in record["trees"]]
-    return Structure.from_edges(trees, len(order)).with_order(order.tolist())
-
-
-def _vine_record(vine: Vine) -> Record:
-    layout = vine.layout
-    return {
-        "structure": _structure_record(vine.structure),
-        "stack": _array_record(layout.stack),
-        "rotation": _array_record(layout.rotation),
-        "rows": None if layout.rows is None else _array_record(layout.rows),
-        "stacks": [_family_record(stack) for stack in vine.stacks],
-    }
-
-
-def _vine(record: Record) -> Vine:
-    structure = _structure(record["structure"])
-    edges = count_edges(structure.dim, structure.num_trees)
-    stack, rotation = (_array(record[name], _INTEGER, length=edges) for name in ("stack", "rotation"))
-    rows = None if record["rows"] is None else _array(record["rows"], _INTEGER, length=edges)
-    if np.any((stack < -1) | (stack >= len(record["stacks"]))):
-        raise ValueError("an edge refers to parameters that are not there")
-    stacks = tuple(
-        _family(each, int(np.sum(stack == number))) for number, each in enumerate(record["stacks"])
+def _candidate(record: Record) -> Candidate:
+    figures = (
+        float("nan" if record[name] is None else record[name]) for name in ("num_params", "log_likelihood")
     )
-    for number, each in enumerate(stacks):
-        _check_rotations(each, rotation[stack == number])
-    vine = Vine._unchecked(layout=Layout(structure, stack, rotation, rows), stacks=stacks)
-    _ = vine.batch_shape  # Raises unless the parameters broadcast.
-    return vine
+    return Candidate(str(record["family"]), int(record["rows"]), *figures, skipped=str(record["skipped"]))
+
+
+def _joint_record(model: Joint) -> Record:
+    report, margins = model.report, []
+    for name, margin in model.margins.items():
+        try:
+            margins.append(_member_record(margin))
+        except TypeError as error:
+            raise TypeError(f"The margin of column {name!r} cannot be saved: {error}") from None
+    return {
+        "library": model.schema.library,
+        "columns": [
+            {
+                name: _label(value)
+                for name, value in (column._asdict() | column.storage._asdict()).items()
+                if name != "storage"
+            }
+            for column in model.columns
+        ],
+        "margins": margins,
+        "copula": to_record(model.copula),
+        "score": model.score and _candidate_record(model.score),
+        "report": report
+        and {
+            "rows": report.rows,
+            "margins": [list(map(_candidate_record, ranking)) for ranking in report.margins],
+            "copulas": list(map(_candidate_record, report.copulas)),
+            "distances": list(report.distances),
+            "relations": list(report.relations),
+        },
+    }
+
+
+def _column(record: Record, margin: Margin) -> Column:
+    storage = Storage(
+        str(record["dtype"]), bool(record["integer"]), _tuples(record["categories"]), bool(record["ordered"])
+    )
+    labels, exact = _tuples(record["labels"]), tuple(map(float, record["exact"]))
+    if labels is not None and not (
+        isinstance(labels, tuple) and margin.sf(len(labels) - 1) == 0 == margin.left_limit(0)
+    ):
+        raise ValueError(f"column {record['name']!r} has fewer labels than its margin has values")
+    return Column(_tuples(record["name"]), str(record["type"]), labels, storage, exact, bool(record["whole"]))
+
+
+def _report(record: Record, dim: int) -> Report:
+    *margins, copulas = (
+        Ranking(tuple(map(_candidate, each))) for each in (*record["margins"], record["copulas"])
+    )
+    distances = tuple(map(float, record["distances"]))
+    if len(margins) != dim or len(distances) != dim or not all(margins):
+        raise ValueError("its report does not match its columns")
+    return Report(
+        int(record["rows"]), tuple(margins), copulas, distances, tuple(map(str, record["relations"]))
+    )
+
+
+def _joint(record: Record) -> Joint:
+    model = Joint(
+        [_member(each, registry.FAMILIES) for each in record["margins"]], from_record(record["copula"])
+    )
+    schema = Schema(
+        tuple(_column(*each) for each in zip(record["columns"], model.parts, strict=True)), record["library"]
+    )
+    if schema.library not in _LIBRARIES or len(set(schema.names)) < model.dim:
+        raise ValueError(
+            f"it repeats a column's name, or has frames of an unknown library {schema.library!r}"
+        )
+    _ = model.batch_shape  # Raises unless the parameters broadcast.
+    report = None if record["report"] is None else _report(record["report"], model.dim)
+    return model._replace(
+        schema=schema, report=report, score=None if record["score"] is None else _candidate(record["score"])
+    )
 
 
 class _Kind(NamedTuple):
@@ -130,9 +138,12 @@ class _Kind(NamedTuple):
 
 
 _KINDS = {
-    "pair": _Kind(PairCopula, _pair_record, _pair),
-    "structure": _Kind(Structure, _structure_record, _structure),
-    "vine": _Kind(Vine, _vine_record, _vine),
+    "pair": _Kind(PairCopula, vines.pair_record, vines.read_pair),
+    "structure": _Kind(Structure, vines.structure_record, vines.read_structure),
+    "vine": _Kind(Vine, vines.vine_record, vines.read_vine),
+    "margin": _Kind(Margin, _member_record, lambda record: _member(record, registry.FAMILIES)),
+    "copula": _Kind(copulas.Copula, _member_record, lambda record: _member(record, copulas.FAMILIES)),
+    "joint": _Kind(Joint, _joint_record, _joint),
 }
 
 

@@ -13,8 +13,9 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxcop.base.family import Family
 from jaxcop.base.runtime import bucket, float_type, jit_for_threads, on_cpu, padded, parallel_map
-from jaxcop.pairs import Gaussian, Kernel, PairCopula
+from jaxcop.pairs import Gaussian, Kernel
 from jaxcop.pairs.registry import CLASSIC, PARAMETRIC
 from jaxcop.vine import machine
 from jaxcop.vine.layout import Layout
@@ -23,14 +24,14 @@ from jaxcop.vine.machine import Noise, Rows, State, Steps
 from jaxcop.vine.schedule import Job, Operation, block_width, noise_tile, schedule
 from jaxcop.vine.structure import count_edges
 
-_load = jit_for_threads(machine.load, static_argnums=1)
+_load = jit_for_threads(machine.load, static_argnums=(1, 2))
 _run = jit_for_threads(machine.run, static_argnums=0, donate_argnums=4)
 _unload = jit_for_threads(machine.unload, static_argnums=2)
 
 
 def _whole(operations: Any, slots: int, gives_scores: bool, stacks: Any, steps: Steps, *rest: Any) -> Array:
     span, results, source = rest
-    state = machine.run(operations, stacks, steps, span, machine.load(source, slots))
+    state = machine.run(operations, stacks, steps, span, machine.load(source, slots, False))
     return machine.unload(state, results, gives_scores)
 
 
@@ -50,8 +51,9 @@ def chunk_rows(n: int, dim: int) -> int:
 class Program:
     """A vine made ready for one job and one chunk size."""
 
-    def __init__(self, dim: int, job: Job, rows: int) -> None:
-        self.dim, self.rows, self.columns = dim, rows, bucket(dim)
+    def __init__(self, layout: Layout, job: Job, rows: int) -> None:
+        self.dim, self.rows, self.columns = layout.structure.dim, rows, bucket(layout.structure.dim)
+        self.ends = 2 if layout.discrete and job != "inverse" else 1
         self.job: Job = job
 
     def _chunk(self, source: Rows | Noise, gives_scores: bool) -> Array:
@@ -59,13 +61,13 @@ class Program:
 
     def __call__(self, source: Rows | Array, n: int, gives_scores: bool) -> np.ndarray:
         """The result on n rows, which `source` holds or is the key to draw."""
-        output = np.empty((n, self.dim) if self.job != "log_prob" else n, float_type())
+        output = np.empty((n, self.ends * self.dim) if self.job != "log_prob" else n, float_type())
         tile = noise_tile(n)
 
         def fill(start: int) -> None:
             if isinstance(source, Rows):
-                values = padded(source.values[start : start + self.rows].T, (self.columns, self.rows), 0.5)
-                feed = Rows(values, source.are_scores)
+                shape = self.ends * self.columns, self.rows
+                feed = source._replace(values=padded(source.values[start : start + self.rows].T, shape, 0.5))
             else:
                 tiles = np.arange(start // tile, (start + self.rows) // tile, dtype=np.uint32)
                 feed = Noise(source, tiles, (self.columns, tile))
@@ -76,17 +78,17 @@ class Program:
         return output
 
 
-def prepare(layout: Layout, stacks: tuple[PairCopula, ...], job: Job, rows: int) -> Program:
+def prepare(layout: Layout, stacks: tuple[Family, ...], job: Job, rows: int) -> Program:
     dim, gaussian = layout.structure.dim, [type(stack) for stack in stacks] == [Gaussian]
     # An edge costs about as much as 50 entries of the matrix, and finding the matrix as much as `dim` rows.
-    if gaussian and dim <= rows and dim**2 <= 50 * len(layout.stack):
+    if gaussian and not layout.discrete and dim <= rows and dim**2 <= 50 * len(layout.stack):
         return _Linear(layout, stacks, job, rows)
     return _Scheduled(layout, stacks, job, rows)
 
 
 class _Linear(Program):
-    def __init__(self, layout: Layout, stacks: tuple[PairCopula, ...], job: Job, rows: int) -> None:
-        super().__init__(layout.structure.dim, job, rows)
+    def __init__(self, layout: Layout, stacks: tuple[Family, ...], job: Job, rows: int) -> None:
+        super().__init__(layout, job, rows)
         transform = _Scheduled(layout, stacks, "inverse" if job == "inverse" else "rosenblatt", 64)
         matrix = np.eye(self.columns, dtype=float_type())
         known = matrix[: self.dim, : self.dim]
@@ -100,18 +102,19 @@ class _Linear(Program):
 class _Scheduled(Program):
     """A vine's schedule and parameters, on the device."""
 
-    def __init__(self, layout: Layout, stacks: tuple[PairCopula, ...], job: Job, rows: int) -> None:
+    def __init__(self, layout: Layout, stacks: tuple[Family, ...], job: Job, rows: int) -> None:
         structure = layout.structure
-        super().__init__(structure.dim, job, rows)
+        super().__init__(layout, job, rows)
         plan = schedule(layout, job, block_width(structure, rows))
         # These sizes follow from the numbers of variables and trees alone, for all but unusual vines.
         trees = self.columns if self.columns <= 128 else bucket(structure.num_trees)
         edges = count_edges(self.columns, min(trees, self.columns - 1))
         self.slots = max(bucket(plan.slots), bucket(3 * self.columns + plan.places.shape[-1]))
-        steps = (padded(part, [2 * edges + 1]) for part in (plan.operation, plan.places, plan.settings))
+        length = (3 * edges + self.columns if layout.discrete else 2 * edges) + 1
+        steps = (padded(part, [length]) for part in (plan.operation, plan.places, plan.settings))
         self.steps = jax.device_put(Steps(*steps))
         self.results = jax.device_put(
-            padded(plan.results.astype(np.int32), [self.columns * (job != "log_prob")])
+            padded(plan.results.astype(np.int32), [self.ends * self.columns * (job != "log_prob")])
         )
         self.stacks = [_padded_stack(stack, edges) for stack in stacks]
         self.operations = plan.operations
@@ -121,8 +124,10 @@ class _Scheduled(Program):
             (plan.operations[plan.operation[span[0]]], jax.device_put(np.array(span)))
             for span in itertools.pairwise(starts)
         ]
-        if len(stacks) > 1:
-            self._compile(edges, kin=int(np.sum(layout.stack >= 0)) > 5)
+        self.spans = bool(layout.discrete)
+        self.whole = len(stacks) <= 1 and not self.spans
+        if not self.whole:
+            self._compile(edges, kin=int(np.sum(layout.stack >= 0)) > 5 and not self.spans)
 
     def _compile(self, edges: int, kin: bool) -> None:
         """Compile the families side by side; with their `kin`, so that the next vine compiles nothing."""
@@ -131,30 +136,34 @@ class _Scheduled(Program):
         stacks = self.stacks + [
             _padded_stack(family._example(), edges) for family in families if family not in present
         ]
-        kinds = [(stack, inverts) for stack in stacks for inverts in {False, self.job == "inverse"}]
+        usual = [
+            Operation(number, way) for number in range(len(stacks)) for way in {False, self.job == "inverse"}
+        ]
 
-        def compile_one(kind: tuple[PairCopula, bool]) -> None:
-            state = np.zeros((self.slots, self.rows), float_type()), np.zeros(self.rows, float_type())
-            self._advance(*kind, jax.device_put(np.zeros(2, np.int32)), State(*jax.device_put(state)))
+        def compile_one(operation: Operation) -> None:
+            shapes = (self.slots, *[2] * self.spans, self.rows), self.rows
+            state = State(*jax.device_put([np.zeros(shape, float_type()) for shape in shapes]))
+            self._advance(stacks, operation, jax.device_put(np.zeros(2, np.int32)), state)
 
-        parallel_map(compile_one, kinds[::-1])
+        parallel_map(compile_one, (self.operations if self.spans else usual)[::-1])
 
-    def _advance(self, stack: PairCopula, inverts: bool, span: Array, state: State) -> State:
-        return _run((Operation(0, inverts),), [stack], self.steps, span, state)
+    def _advance(self, stacks: list[Any], operation: Operation, span: Array, state: State) -> State:
+        return _run((operation._replace(stack=0),), [stacks[operation.stack]], self.steps, span, state)
 
     def _chunk(self, source: Rows | Noise, gives_scores: bool) -> Array:
-        if len(self.stacks) <= 1:
+        if self.whole:
             statics = self.operations, self.slots, gives_scores
             return _run_whole(*statics, self.stacks, self.steps, self.span, self.results, source)
-        state = _load(source, self.slots)
+        state = _load(source, self.slots, self.spans)
         for operation, span in self.runs:
-            state = self._advance(self.stacks[operation.stack], operation.inverts, span, state)
+            state = self._advance(self.stacks, operation, span, state)
         return _unload(state, self.results, gives_scores)
 
 
-def _padded_stack(stack: PairCopula, edges: int) -> PairCopula:
+def _padded_stack(stack: Family, edges: int) -> Family:
     """Room for every edge, unless the family has large leaves."""
     leaves = jax.tree.leaves(stack)
     if any(leaf.ndim > 1 for leaf in leaves):
         edges = min(edges, 4 ** math.ceil(math.log(max(len(leaves[0]), 64), 4)))
+        edges = max(edges, len(leaves[0]))
     return jax.tree.map(lambda leaf: jax.device_put(padded(np.asarray(leaf, float_type()), [edges])), stack)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -22,6 +22,7 @@ class Layout:
     stack: np.ndarray  # Which stack holds the edge; -1 for independence.
     rotation: np.ndarray
     rows: np.ndarray | None = None  # How many rows each edge was fitted to, if any value was missing.
+    discrete: tuple[int, ...] = ()  # The variables that have atoms.
 
     @functools.cached_property
     def index(self) -> np.ndarray:
@@ -37,8 +38,14 @@ class Layout:
         return {}
 
     @functools.cached_property
-    def _key(self) -> tuple[Structure, bytes]:
-        return self.structure, digest(self.stack, self.rotation, *([] if self.rows is None else [self.rows]))
+    def _key(self) -> tuple[Any, ...]:
+        rows = [] if self.rows is None else [self.rows]
+        return self.structure, self.discrete, digest(self.stack, self.rotation, *rows)
+
+    def with_discrete(self, variables: Iterable[int]) -> "Layout":
+        if (discrete := tuple(sorted(set(map(int, variables))))) == self.discrete:
+            return self
+        return self.memo.setdefault(discrete, dataclasses.replace(self, discrete=discrete))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Layout) and self._key == other._key
@@ -56,9 +63,7 @@ def stack_key(pair: PairCopula, leading_axes: int = 0) -> tuple[Any, ...]:
     return type(pair).__name__, shapes, id(type(pair))
 
 
-def stack_pairs(
-    structure: Structure, pairs: Sequence[PairCopula], rows: np.ndarray | None = None
-) -> tuple[Layout, tuple[PairCopula, ...]]:
+def stack_pairs(structure: Structure, pairs: Sequence[PairCopula]) -> tuple[Layout, tuple[PairCopula, ...]]:
     """Stack the pairs of each family and shape: thousands of scalar leaves would make every call slow.
 
     The edges run along the last batch axis, so the axis that `vmap` adds to a vine is a batch axis too.
@@ -76,7 +81,7 @@ def stack_pairs(
             for name in first._children
         }
         stacks.append(first._rotated(0)._replace(**leaves))
-    return Layout(structure, stack, np.array([pair._rotation for pair in pairs], int), rows), tuple(stacks)
+    return Layout(structure, stack, np.array([pair._rotation for pair in pairs], int)), tuple(stacks)
 
 
 def _stacked(leaves: list[Any], axis: int) -> jax.Array:

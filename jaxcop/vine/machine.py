@@ -8,18 +8,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcop.base.family import Family
 from jaxcop.base.module import Module, static
 from jaxcop.numerics import normal
 from jaxcop.numerics.binning import read
 from jaxcop.numerics.elementary import once
+from jaxcop.numerics.normal import Span
 from jaxcop.numerics.sampling import random_scores
-from jaxcop.pairs import PairCopula
 from jaxcop.pairs.oriented import Oriented
+from jaxcop.pairs.spans import full_nodes
+from jaxcop.vine.atoms import Atoms
 from jaxcop.vine.schedule import Operation
 
 
 class State(NamedTuple):
-    buffer: Array  # (slots, rows) of normal scores.
+    buffer: Array  # (slots, rows) of normal scores, or (slots, 2, rows) of spans.
     total: Array  # (rows,) the log-density so far; NaN for a missing value or an invalid parameter.
 
 
@@ -32,10 +35,11 @@ class Steps(NamedTuple):
 
 
 class Rows(Module):
-    """A chunk of users' rows, transposed to `(variables, rows)`."""
+    """A chunk of users' rows, transposed to `(variables, rows)`. Spans take two places each."""
 
     values: Any
     are_scores: bool = static()
+    are_spans: bool = static(default=False)
 
     def scores(self) -> Array:
         return normal.as_scores(self.values, self.are_scores)
@@ -66,16 +70,20 @@ def observe(source: Rows | Noise) -> tuple[Array, Array]:
     return jnp.where(missing, 0, scores).reshape(len(scores), -1), flags
 
 
-def load(source: Rows | Noise, slots: int) -> State:
+def load(source: Rows | Noise, slots: int, spans: bool) -> State:
     scores, flags = observe(source)
-    return State(write(jnp.zeros((slots, len(flags)), scores.dtype), jnp.arange(len(scores)), scores), flags)
+    if spans:
+        given = isinstance(source, Rows) and source.are_spans
+        scores = scores.reshape(-1, 2, len(flags)) if given else jnp.stack([scores, scores], axis=1)
+    buffer = jnp.zeros((slots, *scores.shape[1:]), scores.dtype)
+    return State(write(buffer, jnp.arange(len(scores)), scores), flags)
 
 
 def unload(state: State, results: Array, gives_scores: bool) -> Array:
-    """The log-density if there are no `results`, and otherwise these slots."""
+    """The log-density if there are no `results`, and otherwise these rows."""
     if not len(results):
         return state.total
-    scores = once(read(state.buffer, results) + state.total)
+    scores = once(read(state.buffer.reshape(-1, len(state.total)), results) + state.total)
     return scores if gives_scores else normal.to_unit(scores)
 
 
@@ -94,21 +102,34 @@ def _write_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return write(*primals), table.at[index].add(change, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def apply(inverts: bool, pair: PairCopula, settings: Array, z1: Array, z2: Array) -> tuple[Array, Array]:
+def apply(operation: Operation, pair: Any, settings: Array, z1: Array, z2: Array) -> tuple[Array, Array]:
     """One task: its share of the log-density, and its output."""
+    if isinstance(pair, Atoms):
+        return jnp.zeros_like(z2[1]), jnp.stack(pair.around(z2[1]))
     swap, sign1, sign2, counted = settings
-    oriented = Oriented(pair, swap, sign1, sign2)
-    log_prob, output = (0.0, oriented.inverse(z1, z2)) if inverts else oriented.conditional(z1, z2)
-    return jnp.broadcast_to(counted * log_prob + (oriented.validity() - 1), output.shape), output
+    oriented, nodes = Oriented(pair, swap, sign1, sign2), full_nodes() if operation.given_atoms else 1
+    first, second = (z[1] if z.ndim > 1 else z for z in (z1, z2))
+    if operation.gives_atoms:
+        log_prob, span = oriented.between(Span(*z1), Span(*z2), nodes)
+        output = jnp.stack(span)
+    elif operation.given_atoms:
+        inverse, forward = oriented.averaged_inverse, oriented.averaged
+        given = Span(*z1), second, nodes
+        log_prob, output = (0.0, inverse(*given)) if operation.inverts else forward(*given)
+    else:
+        inverse, forward = oriented.inverse, oriented.conditional
+        log_prob, output = (0.0, inverse(first, second)) if operation.inverts else forward(first, second)
+    log_prob = jnp.broadcast_to(counted * log_prob + (oriented.validity() - 1), second.shape)
+    return log_prob, output if output.shape == z2.shape else jnp.broadcast_to(once(output), z2.shape)
 
 
 def run(
-    operations: tuple[Operation, ...], stacks: Sequence[PairCopula], steps: Steps, span: Any, state: State
+    operations: tuple[Operation, ...], stacks: Sequence[Family], steps: Steps, span: Any, state: State
 ) -> State:
     """Run the steps from `span[0]` up to `span[1]`. With static ends this is a scan, and differentiable."""
 
-    def branch(operation: Operation, pairs: list[PairCopula], *inputs: Array) -> tuple[Array, Array]:
-        block = jax.vmap(functools.partial(apply, operation.inverts), (0, 1, 0, 0))
+    def branch(operation: Operation, pairs: list[Family], *inputs: Array) -> tuple[Array, Array]:
+        block = jax.vmap(functools.partial(apply, operation), (0, 1, 0, 0))
         return block(pairs[operation.stack], *inputs)
 
     # Only the arithmetic is recomputed for a gradient: saving a whole step would save the buffer each time.
@@ -130,10 +151,10 @@ def run(
 
     if not operations:
         return state
-    width, (slots, rows) = steps.places.shape[-1], state.buffer.shape
+    width, (slots, *rows) = steps.places.shape[-1], state.buffer.shape
     nothing = (
         jnp.arange(slots - width, slots, dtype=steps.places.dtype),
-        jnp.zeros((width, rows), state.total.dtype),
+        jnp.zeros((width, *rows), state.total.dtype),
     )
     (buffer, total), pending = lax.fori_loop(span[0], span[1], step, (state, nothing))
     return State(write(buffer, *pending), total)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -14,15 +15,18 @@ from jaxcop.base.inputs import Scale, as_choice, as_count, as_key, is_normal
 from jaxcop.base.model import Model
 from jaxcop.base.module import static
 from jaxcop.base.runtime import float_type, is_eager, is_traced
+from jaxcop.base.tables import Summary
 from jaxcop.numerics import normal
-from jaxcop.numerics.sampling import sobol_scores
+from jaxcop.numerics.normal import Span
+from jaxcop.numerics.sampling import random_scores, sobol_scores
 from jaxcop.pairs import Independence, PairCopula
 from jaxcop.vine import eager, traced
+from jaxcop.vine.atoms import Atoms
 from jaxcop.vine.layout import Layout, stack_pairs
 from jaxcop.vine.machine import Rows
 from jaxcop.vine.schedule import Job
-from jaxcop.vine.structure import Structure
-from jaxcop.vine.summary import Summary, summarise
+from jaxcop.vine.structure import Structure, as_structure
+from jaxcop.vine.summary import describe
 
 
 class Vine(Model):
@@ -33,16 +37,13 @@ class Vine(Model):
     """
 
     stacks: tuple[PairCopula, ...]
+    atoms: Atoms | None
     layout: Layout = static()
 
     def __init__(self, structure: Structure, pairs: Sequence[Sequence[PairCopula]]) -> None:
-        if not isinstance(structure, Structure):
-            raise TypeError(
-                f"structure must be a Structure, such as Structure.dvine(order), not {structure!r}."
-            )
-        _check_pairs(structure, pairs)
+        _check_pairs(as_structure(structure), pairs)
         layout, stacks = stack_pairs(structure.truncated(len(pairs)), [p for tree in pairs for p in tree])
-        self.__dict__.update(layout=layout, stacks=stacks)
+        self.__dict__.update(layout=layout, stacks=stacks, atoms=None)
         try:
             _ = self.batch_shape
         except ValueError:
@@ -71,6 +72,11 @@ class Vine(Model):
     def num_params(self) -> float:
         return sum(stack.num_params for stack in self.stacks)
 
+    @property
+    def discrete(self) -> tuple[int, ...]:
+        """The variables that had atoms in the data of the fit. Densities then need `lower`."""
+        return self.layout.discrete
+
     def pair(self, tree: int, edge: int) -> PairCopula:
         """The copula on one edge. Past the truncation it is `Independence()`."""
         if self.num_trees <= tree and 0 <= edge < self.dim - 1 - tree:
@@ -86,13 +92,31 @@ class Vine(Model):
         """All pair copulas, as the constructor takes them."""
         return [[self.pair(t, e) for e in range(self.dim - 1 - t)] for t in range(self.num_trees)]
 
-    def log_prob(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
-        """The log-density; NaN for a row with a missing value."""
-        return self._transform("log_prob", u, scale)
+    def log_prob(self, u: ArrayLike, lower: ArrayLike | None = None, *, scale: Scale = "uniform") -> Array:
+        """The log-density; NaN for a row with a missing value.
 
-    def rosenblatt(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
-        """Each variable's cdf given those before it in `structure.order`."""
-        return self._transform("rosenblatt", u, scale)
+        `lower` holds the left limits F(x-), which equal `u` where a variable is continuous. The density is then
+        the probability over the atoms' widths.
+        """
+        return self._transform("log_prob", u, scale, lower)
+
+    def rosenblatt(
+        self,
+        u: ArrayLike,
+        lower: ArrayLike | None = None,
+        key: Array | None = None,
+        *,
+        scale: Scale = "uniform",
+    ) -> Array:
+        """Each variable's cdf given those before it in `structure.order`.
+
+        With a `key`, an atom gives a random point between its left limit and its cdf, so that the results are
+        uniform.
+        """
+        result = self._transform("rosenblatt", u, scale, lower)
+        if result.shape[-1] == self.dim:
+            return result
+        return _within(result, None if key is None else as_key(key), is_normal(scale))
 
     def inverse_rosenblatt(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """The inverse of `rosenblatt`, which turns independent uniforms into draws."""
@@ -114,7 +138,7 @@ class Vine(Model):
 
     def summary(self, max_edges: int | None = 40) -> Summary:
         """Text with the families and a table of the first `max_edges` dependent edges; None lists all."""
-        return summarise(self, max_edges)
+        return Summary.of(*describe(self, max_edges, [str(j) for j in range(self.dim)]))
 
     def __str__(self) -> str:
         return repr(self) if is_traced(self) else self.summary()
@@ -123,27 +147,81 @@ class Vine(Model):
         dependent = f"{np.sum(self.layout.stack >= 0)} of {len(self.layout.stack)} edges dependent"
         return f"Vine({self.dim} variables, {self.num_trees} of {self.dim - 1} trees, {dependent})"
 
-    def _transform(self, job: Job, u: ArrayLike, scale: Scale) -> Array:
-        rows, are_scores = normal.checked_rows(u, self.dim, scale)
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _transform(self, job: Job, u: ArrayLike, scale: Scale, lower: ArrayLike | None = None) -> Array:
         gives_scores = is_normal(scale) and job != "log_prob"
+        if lower is not None:
+            return self._on_spans(job, normal.checked_spans(u, lower, self.dim, scale), None, gives_scores)
+        if job != "inverse":
+            self._require_points()
+        rows, are_scores = normal.checked_rows(u, self.dim, scale)
         return self._run(job, Rows(rows, are_scores), self._broadcast_rows(rows.shape[:-1]), gives_scores)
 
-    def _run(self, job: Job, source: Rows | Array, shape: tuple[int, ...], gives_scores: bool) -> Array:
-        n, result_shape = math.prod(shape), shape if job == "log_prob" else (*shape, self.dim)
+    def _require_points(self) -> None:
+        if self.discrete:
+            raise ValueError(
+                f"Variables {list(self.discrete)} of this vine are discrete, so it needs their left limits "
+                "F(x-): pass lower=..., from u, lower = jaxcop.discrete_obs(x). To treat the values "
+                "as points, pass lower=u."
+            )
+
+    def _on_spans(self, job: Job, rows: Span, discrete: Any, gives_scores: bool = False) -> Array:
+        """Only the `discrete` variables have atoms; None if that is not known. Spans come out as scores."""
+        xp: Any = jnp if is_traced(rows) else np
+        if discrete is None and xp is np:
+            discrete = np.flatnonzero((rows.low < rows.high).reshape(-1, self.dim).any(axis=0))
+        elif discrete is None:
+            discrete = self.discrete or range(self.dim)
+            stray = (rows.low < rows.high) & ~np.isin(np.arange(self.dim), discrete)
+            rows = Span(rows.low, jnp.where(stray, jnp.nan, rows.high))
+        shape, layout = self._broadcast_rows(rows.high.shape[:-1]), self.layout.with_discrete(discrete)
+        if not layout.discrete:
+            return self._run(job, Rows(rows.high, True), shape, gives_scores, layout)
+        both = xp.stack(rows, axis=-1).reshape(*rows.high.shape[:-1], 2 * self.dim)
+        return self._run(job, Rows(both, True, True), shape, job != "log_prob", layout)
+
+    def _density(self, rows: Span, discrete: Sequence[int]) -> Array:
+        return self._on_spans("log_prob", rows, discrete)
+
+    def _with_atoms(self, discrete: Sequence[int], atoms: Atoms | None) -> "Vine":
+        return self._replace(layout=self.layout.with_discrete(discrete), atoms=atoms)
+
+    def _run(
+        self, job: Job, source: Rows | Array, shape: tuple[int, ...], gives_scores: bool, layout: Any = None
+    ) -> Array:
+        layout, stacks = layout or self.layout, self.stacks
+        if job == "inverse" and self.atoms is None:
+            layout = layout.with_discrete(())
+        elif job == "inverse" and self.atoms is not None:
+            # A batch of refitted vines holds a copy of the atoms for each.
+            first = (0,) * (self.atoms.table.ndim - 3)
+            stacks = (*stacks, self.atoms._replace(table=self.atoms.table[first]) if first else self.atoms)
+        width = source.values.shape[-1] if isinstance(source, Rows) else self.dim
+        n, result_shape = math.prod(shape), shape if job == "log_prob" else (*shape, width)
         if n == 0:
             return jax.device_put(np.empty(result_shape, float_type()))
         if not is_eager() or self.batch_shape:
-            return traced.run(self.layout, job, shape, gives_scores, self.stacks, source)
+            return traced.run(layout, job, shape, gives_scores, stacks, source)
         if isinstance(source, Rows):
-            source = Rows(np.asarray(source.values).reshape(n, self.dim), source.are_scores)
-        key = job, eager.chunk_rows(n, self.dim), float_type()
+            source = source._replace(values=np.asarray(source.values).reshape(n, width))
+        key = job, eager.chunk_rows(n, self.dim), float_type(), layout.discrete
         if key not in self._programs:
-            self._programs[key] = eager.prepare(self.layout, self.stacks, *key[:2])
+            self._programs[key] = eager.prepare(layout, stacks, *key[:2])
         return jax.device_put(self._programs[key](source, n, gives_scores).reshape(result_shape))
 
     @functools.cached_property
     def _programs(self) -> dict[Any, eager.Program]:
         return {}
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _within(ends: Array, key: Array | None, gives_scores: bool) -> Array:
+    low, z = ends[..., ::2], ends[..., 1::2]
+    if key is not None:
+        z = normal.within(Span(low, z), random_scores(key, z.shape))
+    return z if gives_scores else normal.to_unit(z)
 
 
 def _check_pairs(structure: Structure, pairs: Sequence[Sequence[PairCopula]]) -> None:

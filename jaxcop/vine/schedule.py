@@ -2,6 +2,9 @@
 
 A task reads two rows of a buffer of normal scores and writes one. It either conditions (the second score
 given the first, with the edge's log-density) or inverts that.
+
+If any variable is discrete, each row of the buffer is a span: the scores of F(x-) and F(x). A sampler then draws
+a discrete variable as a point, finds the atom around it, and conditions the later variables on that atom.
 """
 
 from collections import deque
@@ -18,8 +21,10 @@ Job = Literal["log_prob", "rosenblatt", "inverse"]
 
 
 class Operation(NamedTuple):
-    stack: int
+    stack: int  # One past the last means finding atoms.
     inverts: bool
+    given_atoms: bool = False
+    gives_atoms: bool = False
 
 
 class Schedule(NamedTuple):
@@ -34,14 +39,14 @@ class Schedule(NamedTuple):
         np.ndarray
     )  # (steps, 4, width): the slots of the two inputs and the output; the place in the stack.
     settings: np.ndarray  # (steps, 4, width): swap, sign1, sign2, and 1 where the log-density counts.
-    results: np.ndarray  # The slot in which each variable ends.
+    results: np.ndarray  # The buffer's rows that hold the results, counting both ends of each span.
     slots: int
 
 
 class _Tasks(NamedTuple):
     """Tasks on numbered values: first the variables, then two outputs for each edge."""
 
-    edge: np.ndarray
+    edge: np.ndarray  # Past the last edge: the discrete variable whose atom to find.
     side: np.ndarray  # The side of the edge whose variable the task computes.
     inverts: np.ndarray
     values: np.ndarray  # (tasks, 3): the two inputs and the output.
@@ -70,23 +75,50 @@ def _values(layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndar
     return inputs, outputs, later, ends
 
 
+def _atomic(layout: Layout) -> np.ndarray:
+    """For both sides of each edge, whether the variable is discrete."""
+    return np.isin(np.concatenate([np.zeros((0, 2), int), *layout.structure.variables]), layout.discrete)
+
+
 def _tasks(layout: Layout, job: Job) -> _Tasks:
     inputs, outputs, later, ends = _values(layout)
     edges, variables = np.flatnonzero(layout.stack >= 0), np.arange(layout.structure.dim)
     # Every edge has a task for its later variable, and one for the other if a further edge reads it.
+    # The density may come from either, and is cheaper given a point.
     read = np.isin(outputs[edges], inputs[edges])
-    own = later[edges] if job != "log_prob" else read.argmax(axis=1)
+    own = later[edges] if job != "log_prob" else (2 * read + _atomic(layout)[edges]).argmax(axis=1)
     extra = read[np.arange(len(edges)), 1 - own]
     edge, side = np.r_[edges, edges[extra]], np.r_[own, 1 - own[extra]]
     main = np.arange(len(edge)) < len(edges)
     values = np.c_[inputs[edge, 1 - side], inputs[edge, side], outputs[edge, side]]
-    if job == "inverse":
-        values[main] = values[main][:, [0, 2, 1]]
-        return _Tasks(edge, side, main, values, np.zeros_like(main), ends, variables)
     none = np.zeros_like(main)
+    if job == "log_prob":
+        return _Tasks(edge, side, none, values, main, variables, ends[:0])
     if job == "rosenblatt":
         return _Tasks(edge, side, none, values, none, variables, ends)
-    return _Tasks(edge, side, none, values, main, variables, ends[:0])
+    inverted = np.where(main[:, None], values[:, [0, 2, 1]], values)
+    tasks = _Tasks(edge, side, main, inverted, none, ends, variables)
+    return _with_atoms(layout, tasks) if layout.discrete else tasks
+
+
+def _with_atoms(layout: Layout, tasks: _Tasks) -> _Tasks:
+    """Give the points that are drawn for discrete variables values of their own, apart from their atoms'."""
+    discrete, shift = np.array(layout.discrete), layout.structure.dim + 2 * len(layout.stack)
+    drawn = tasks.inverts & _atomic(layout)[tasks.edge, tasks.side]
+    moved = shift * np.isin(tasks.results, discrete)
+    values = np.r_[
+        tasks.values + shift * np.outer(drawn, [0, 1, 1]),
+        tasks.values[drawn][:, [0, 2, 1]],
+        np.c_[discrete + shift, discrete + shift, discrete],
+    ]
+    edge = np.r_[tasks.edge, tasks.edge[drawn], len(layout.stack) + np.arange(len(discrete))]
+    side = np.r_[tasks.side, tasks.side[drawn], 0 * discrete]
+    inverts = np.pad(tasks.inverts, (0, len(edge) - len(tasks.edge)))
+    kept = np.ones(len(edge), bool)
+    while not np.array_equal(kept, needed := inverts | np.isin(values[:, 2], values[kept, :2])):
+        kept = needed
+    parts = edge, side, inverts, values, np.zeros_like(inverts)
+    return _Tasks(*(part[kept] for part in parts), tasks.seeds + moved, tasks.results + moved)
 
 
 def _blocks(tasks: _Tasks, kinds: list[int], width: int) -> list[list[int]]:
@@ -153,7 +185,15 @@ def schedule(layout: Layout, job: Job, width: int) -> Schedule:
 
 def _schedule(layout: Layout, job: Job, width: int) -> Schedule:
     tasks = _tasks(layout, job)
-    present, kinds = np.unique(2 * layout.stack[tasks.edge] + tasks.inverts, return_inverse=True)
+    finders = np.arange(len(layout.discrete))
+    stack = np.r_[layout.stack, 0 * finders + layout.stack.max(initial=-1) + 1][tasks.edge]
+    atomic = np.r_[_atomic(layout), np.zeros((len(finders), 2), bool)]
+    traits = (
+        tasks.inverts,
+        atomic[tasks.edge, 1 - tasks.side],
+        atomic[tasks.edge, tasks.side] & ~tasks.inverts,
+    )
+    present, kinds = np.unique(8 * stack + np.dot([4, 2, 1], traits), return_inverse=True)
     blocks = _blocks(tasks, kinds.tolist(), width)
     slot, slots = _allocate(tasks, blocks)
     # A block is filled up with copies of its first task, which keep nothing.
@@ -162,11 +202,14 @@ def _schedule(layout: Layout, job: Job, width: int) -> Schedule:
     first, second, output = np.moveaxis(slot[tasks.values[task]], -1, 0)
     edge = tasks.edge[task]
     output = np.where(real & (output >= 0), output, slots + np.arange(width))
-    places = np.stack([first, second, output, layout.index[edge]], axis=1)
-    swap, sign1, sign2 = orientation(layout.rotation[edge], tasks.side[task] == 0)
+    places = np.stack([first, second, output, np.r_[layout.index, finders][edge]], axis=1)
+    swap, sign1, sign2 = orientation(np.r_[layout.rotation, 0 * finders][edge], tasks.side[task] == 0)
     settings = np.stack([swap, sign1, sign2, (real & tasks.counted[task]).astype(swap.dtype)], axis=1)
-    operations = tuple(Operation(kind // 2, bool(kind % 2)) for kind in present.tolist())
-    operation = kinds[task[:, 0]].astype(np.int32)
-    return Schedule(
-        operations, operation, places.astype(np.int32), settings, slot[tasks.results], slots + width
+    operations = tuple(
+        Operation(kind // 8, *(bool(kind & bit) for bit in (4, 2, 1))) for kind in present.tolist()
     )
+    results = slot[tasks.results]
+    if layout.discrete:
+        results = (2 * results[:, None] + ([1] if job == "inverse" else [0, 1])).ravel()
+    operation = kinds[task[:, 0]].astype(np.int32)
+    return Schedule(operations, operation, places.astype(np.int32), settings, results, slots + width)

@@ -234,6 +234,12 @@ class Structure:
         return f"Structure({self.dim} variables, {self.num_trees} of {self.dim - 1} trees)"
 
 
+def as_structure(structure: Any) -> Structure:
+    if not isinstance(structure, Structure):
+        raise TypeError(f"structure must be a Structure, such as Structure.dvine(order), not {structure!r}.")
+    return structure
+
+
 def count_edges(dim: int, trees: int) -> int:
     return trees * (2 * dim - 1 - trees) // 2
 

@@ -1,35 +1,24 @@
 """A vine as text."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxcop.base.inputs import as_count
+from jaxcop.base.tables import Table
 from jaxcop.pairs import PairCopula
 
 if TYPE_CHECKING:
     from jaxcop.vine.model import Vine
 
 
-class Summary(str):
-    """Text that a notebook or a prompt shows as it is, without quotes and escapes."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
-def tabulate(table: list[list[str]], alignments: str) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    formats = [f"{align}{width}" for align, width in zip(alignments, widths, strict=False)]
-    return ["  ".join(map(format, row, formats)).rstrip() for row in table]
-
-
-def summarise(vine: "Vine", max_edges: int | None) -> Summary:
+def describe(vine: "Vine", max_edges: int | None, names: Sequence[str]) -> list[str | Table]:
     layout = vine.layout
-    names = ["Independence" if stack < 0 else type(vine.stacks[stack]).__name__ for stack in layout.stack]
-    counts = ", ".join(f"{name} {count}" for name, count in Counter(names).most_common())
-    lines = [
+    families = ["Independence" if stack < 0 else type(vine.stacks[stack]).__name__ for stack in layout.stack]
+    counts = ", ".join(f"{name} {count}" for name, count in Counter(families).most_common())
+    lines: list[str | Table] = [
         f"Vine copula on {vine.dim} variables: {vine.num_trees} of {vine.dim - 1} trees, "
         f"{round(vine.num_params, 1):.10g} parameters",
         f"Edges: {counts or 'none, so all variables are independent'}",
@@ -42,14 +31,14 @@ def summarise(vine: "Vine", max_edges: int | None) -> Summary:
         tree, edge = vine.structure.locate(position)
         pair = vine.pair(tree, edge)
         rows = [] if layout.rows is None else [str(layout.rows[position])]
-        table.append(
-            [str(tree), str(edge), str(vine.structure.edge(tree, edge)), repr(pair), _tau(pair), *rows]
-        )
+        first, second, given = vine.structure.edge(tree, edge)
+        label = f"{names[first]},{names[second]}" + " | " * bool(given) + ",".join(names[j] for j in given)
+        table.append([str(tree), str(edge), label, repr(pair), _tau(pair), *rows])
     if len(shown):
-        lines += tabulate(table, ">><<>>")
+        lines.append(Table(table, ">><<>>"))
     if len(shown) < len(listed):
         lines.append(f"... and {len(listed) - len(shown)} more; summary(max_edges=None) lists all.")
-    return Summary("\n".join(lines))
+    return lines
 
 
 def _tau(pair: PairCopula) -> str:

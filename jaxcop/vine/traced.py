@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.runtime import float_type, on_cpu
-from jaxcop.pairs import PairCopula
+from jaxcop.base.family import Family
+from jaxcop.base.runtime import cast, float_type, on_cpu
 from jaxcop.vine import machine
 from jaxcop.vine.layout import Layout
 from jaxcop.vine.machine import Noise, Rows, Steps
@@ -44,7 +44,7 @@ def run(
     count, rows = _chunks(layout, n, tile)
     plan = schedule(layout, job, block_width(layout.structure, rows))
     steps = Steps(*map(jnp.asarray, (plan.operation, plan.places, plan.settings.astype(float_type()))))
-    stacks = jax.tree.map(lambda leaf: leaf.astype(float_type()), stacks)
+    stacks = cast(stacks)
 
     def by_row(leaf: Array) -> Array:
         flat = jax.vmap(lambda values: jnp.broadcast_to(values, shape).ravel(), in_axes=-1, out_axes=1)(leaf)
@@ -53,13 +53,14 @@ def run(
     def one_chunk(chunk: tuple[Array, list[dict[str, Array]]]) -> Array:
         data, varying = chunk
         local = [stack._replace(**leaves) for stack, leaves in zip(stacks, varying, strict=True)]
-        feed = Rows(data, source.are_scores) if isinstance(source, Rows) else Noise(source, data, (dim, tile))
-        state = machine.load(feed, plan.slots)
+        feed = source._replace(values=data) if isinstance(source, Rows) else Noise(source, data, (dim, tile))
+        state = machine.load(feed, plan.slots, bool(layout.discrete))
         state = machine.run(plan.operations, local, steps, (0, len(plan.operation)), state)
         return machine.unload(state, jnp.asarray(plan.results), gives_scores).T
 
     if isinstance(source, Rows):
-        data = _split(jnp.broadcast_to(source.values, (*shape, dim)).reshape(n, dim), count, rows).mT
+        values = jnp.broadcast_to(source.values, (*shape, source.values.shape[-1]))
+        data = _split(values.reshape(n, -1), count, rows).mT
     else:
         data = jnp.arange(count * rows // tile, dtype=np.uint32).reshape(count, -1)
     chunks = data, [{name: by_row(leaf) for name, leaf in _varying(stack).items()} for stack in stacks]
@@ -70,7 +71,7 @@ def run(
     return result.reshape(count * rows, *result.shape[2:])[:n].reshape(*shape, *result.shape[2:])
 
 
-def _varying(stack: PairCopula) -> dict[str, Array]:
+def _varying(stack: Family) -> dict[str, Array]:
     """The parameters of a stack that vary by row."""
     if stack._own_axes and len(stack.batch_shape) > 1:
         raise ValueError("These are many vines with kernel edges at once. Evaluate them with jax.vmap.")

@@ -1,0 +1,113 @@
+"""Maximum likelihood for one family of margins on many columns at once."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcop.base.runtime import float_type, narrowed, parallel_map
+from jaxcop.fitting.batches import TILE, Work, gathered, padded_rows, run_batches
+from jaxcop.fitting.likelihood import RowWeights, evaluate, room_for, sum_terms
+from jaxcop.margins.base import Margin, Sample
+from jaxcop.margins.transformed import Transformed
+from jaxcop.numerics.solver import minimise, shortfall
+
+# A fit aims to end this close to the greatest log-likelihood, and has failed if it ends further than that.
+_TOLERANCE, _FAILURE = 1e-7, 0.02
+
+
+class Tally(NamedTuple):
+    """A column's sorted values, and how often each occurs."""
+
+    values: np.ndarray
+    counts: np.ndarray
+
+
+class Estimates(NamedTuple):
+    """For each column. The log-likelihood is NaN where the fit did not converge."""
+
+    parameters: dict[str, np.ndarray]
+    log_likelihood: np.ndarray
+
+
+def _fit(rows: Array, job: tuple[Margin, Array, Array], _: Any) -> tuple[Margin, Array]:
+    """One column's estimate and mean log-likelihood. `rows` holds its values and their shares."""
+    (start, _, n), shares = job, RowWeights(rows[1], job[1])
+    if start._solved:
+        return start, sum_terms(lambda x: [start._log_prob(x)], rows[:1], shares)[0]
+    names = list(start._parameters())
+
+    def coordinates(margin: Margin) -> Array:
+        free = margin._free(False)
+        return jnp.stack([free[name] for name in names])
+
+    def member(x: Array) -> Margin:
+        return start._from_free(dict(zip(names, x, strict=True)))
+
+    ends = np.array([spec.bounds for spec in start._parameters().values()], rows.dtype).T
+    low, high = (
+        jnp.stack(
+            [
+                spec.warp.forward(end)
+                for spec, end in zip(start._parameters().values(), jnp.asarray(side), strict=True)
+            ]
+        )
+        for side in ends
+    )
+    at = functools.partial(evaluate, lambda x, values: member(x)._log_prob(values), rows[:1], shares)
+    best = minimise(at, jnp.clip(coordinates(start), low, high), (low, high), _TOLERANCE / n)
+    slack = _FAILURE / n + 10 * np.finfo(rows.dtype).eps
+    return member(best.x), jnp.where(shortfall(best, (low, high)) < slack, -best.value, jnp.nan)
+
+
+def _sample(tallies: Sequence[Tally]) -> Sample:
+    size = padded_rows(max(len(tally.values) for tally in tallies))
+    x, share = np.empty((len(tallies), size)), np.zeros((len(tallies), size))
+    for row, (values, counts) in enumerate(tallies):
+        x[row, : len(values)], x[row, len(values) :] = values, values[-1]
+        share[row, : len(values)] = counts / counts.sum()
+    return Sample(x, share)
+
+
+def estimate(
+    tallies: Sequence[Tally], wanted: dict[type[Margin], list[int]]
+) -> dict[type[Margin], Estimates]:
+    """Fit each family to the columns that are listed for it, which must lie in its support."""
+    if not wanted:
+        return {}
+    whole, sizes = _sample(tallies), np.array([tally.counts.sum() for tally in tallies], float)
+    tiles = np.array([-(-len(tally.values) // TILE) for tally in tallies], np.int32)
+
+    @np.errstate(all="ignore")  # A family that overflows on a column is reported as not converging.
+    def prepare(family: type[Margin]) -> tuple[Work, Any]:
+        columns, plain, log_slope = wanted[family], family, 0.0
+        sample = whole if len(columns) == len(tallies) else Sample(*(part[columns] for part in whole))
+        if issubclass(family, Transformed):
+            plain, log_slope = family._plain, sample.mean(family._link.log_slope(np, sample.x))
+            sample = sample.of(family._link.forward(np, sample.x))
+        guess = dict(zip(plain._parameters(), plain._guess(sample), strict=True))
+        start = plain._unchecked(**{name: narrowed(values) for name, values in guess.items()})
+        table = jax.device_put(np.concatenate(sample, dtype=float_type(), casting="same_kind"))
+        picks = np.arange(2 * len(columns)).reshape(2, -1).T
+        job = start, tiles[columns], sizes[columns].astype(float_type())
+        return Work(_fit, (), table, picks, job, (), room_for(table.shape[-1])), log_slope
+
+    prepared, found = parallel_map(prepare, list(wanted)), {}
+    for family, (_, log_slope), batches in zip(
+        wanted, prepared, run_batches([p[0] for p in prepared]), strict=True
+    ):
+        stack, mean = gathered(batches)
+        values = tuple(np.asarray(getattr(stack, name), float) for name in stack._parameters())
+        with np.errstate(all="ignore"):
+            values = family._own_parameters(np, *values) if issubclass(family, Transformed) else values
+        parameters, valid = dict(zip(family._parameters(), values, strict=True)), np.isfinite(mean)
+        for name, domain in family._domains().items():
+            valid &= domain.contains(narrowed(parameters[name]))
+        found[family] = Estimates(
+            parameters, np.where(valid, (mean + log_slope) * sizes[wanted[family]], np.nan)
+        )
+    return found

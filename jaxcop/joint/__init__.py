@@ -1,0 +1,1 @@
+"""Models of whole tables, in the data's own units."""

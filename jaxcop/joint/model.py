@@ -1,0 +1,267 @@
+"""The joint model."""
+
+import functools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, Literal, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcop.base.inputs import Scale, as_count, as_rows, is_normal
+from jaxcop.base.model import Model
+from jaxcop.base.module import static
+from jaxcop.base.runtime import float_type, is_eager, is_traced
+from jaxcop.base.tables import Summary
+from jaxcop.base.unconstrained import free_parts, loosened, with_free_parts
+from jaxcop.copulas import Copula
+from jaxcop.fitting.ranking import Candidate, Ranking
+from jaxcop.joint import stacking
+from jaxcop.joint.columns import Column, Schema
+from jaxcop.joint.report import Report, summarise
+from jaxcop.margins import Custom, Margin, Shifted
+from jaxcop.numerics import normal
+from jaxcop.numerics.normal import Span
+from jaxcop.numerics.sampling import draw_scores
+from jaxcop.pairs import PairCopula
+from jaxcop.vine.atoms import PROBES, Atoms
+from jaxcop.vine.model import Vine
+from jaxcop.vine.structure import Structure
+
+
+class ByName(Sequence[Any]):
+    """One item for each column. Index it by name or, failing that, by position."""
+
+    def __init__(self, schema: Schema, items: Sequence[Any]) -> None:
+        self._schema, self._items = schema, tuple(items)
+
+    def __getitem__(self, key: Any) -> Any:
+        by_position = isinstance(key, slice) or (
+            isinstance(key, int | np.integer) and key not in self._schema.names
+        )
+        return self._items[key if by_position else self._schema.index(key)]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def items(self) -> Iterator[tuple[Hashable, Any]]:
+        return zip(self._schema.names, self._items, strict=True)
+
+    def __repr__(self) -> str:
+        return repr(dict(self.items()))
+
+
+def type_of(margin: Margin) -> str:
+    if margin._lattice:
+        return {"pointmass": "constant", "categorical": "ordinal"}.get(margin.family, "integer")
+    return "mixed" if margin.discrete else "continuous"
+
+
+def as_margin(margin: Any) -> Margin:
+    return margin if isinstance(margin, Margin) else Custom(margin)
+
+
+def as_copula(copula: Any) -> Vine | Copula:
+    if isinstance(copula, PairCopula):
+        return Vine(Structure.dvine([0, 1]), [[copula]])
+    if not isinstance(copula, Vine | Copula):
+        raise TypeError(f"copula must be a vine, a pair copula or one of jaxcop.copulas, not {copula!r}.")
+    return copula
+
+
+class Joint(Model):
+    """Margins joined by a copula: a distribution of rows in the data's own units. `jaxcop.fit` makes one.
+
+    `margins` is a list, or a mapping from the columns' names. Methods take frames, whose columns are matched by
+    name, and arrays of shape `(..., dim)`.
+    """
+
+    parts: tuple[Margin, ...]
+    copula: Vine | Copula
+    schema: Schema = static()
+    report: Report | None = static()
+    score: Candidate | None = static()  # On the complete rows of the fit.
+
+    def __init__(self, margins: Sequence[Any] | Mapping[Hashable, Any], copula: Any) -> None:
+        named = dict(margins.items() if isinstance(margins, Mapping | ByName) else enumerate(margins))
+        parts, copula = tuple(map(as_margin, named.values())), as_copula(copula)
+        if len(parts) != copula.dim:
+            raise ValueError(f"The copula has {copula.dim} variables, but there are {len(parts)} margins.")
+        columns = tuple(Column(name, type_of(part)) for name, part in zip(named, parts, strict=True))
+        schema = margins._schema if isinstance(margins, ByName) else Schema(columns)
+        self.__dict__.update(parts=parts, copula=copula, schema=schema, report=None, score=None)
+
+    @property
+    def dim(self) -> int:
+        return len(self.parts)
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        return self.schema.names
+
+    @property
+    def margins(self) -> ByName:
+        return ByName(self.schema, self.parts)
+
+    @property
+    def columns(self) -> ByName:
+        """Each column's `name`, `type` and, if it has categories, their `labels`."""
+        return ByName(self.schema, self.schema.columns)
+
+    @property
+    def margin_rankings(self) -> ByName:
+        """The families that the fit tried for each column."""
+        return ByName(self.schema, self._fit_report().margins)
+
+    @property
+    def copula_ranking(self) -> Ranking:
+        """The copulas that the fit compared, on the complete rows."""
+        return self._fit_report().copulas
+
+    @functools.cached_property
+    def batch_shape(self) -> tuple[int, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return np.broadcast_shapes(*{part.batch_shape for part in (*self.parts, self.copula)})
+
+    @property
+    def num_params(self) -> float:
+        return sum(part.num_params for part in (*self.parts, self.copula))
+
+    def log_prob(self, data: Any) -> Array:
+        """The log-density, which counts atoms by their probability; NaN for a row with a missing value."""
+        return jnp.asarray(self._density(self._encode(data)))
+
+    def sample(
+        self, key: Array, n: int, *, method: Literal["random", "sobol"] = "random", as_array: bool = False
+    ) -> Any:
+        """n rows: a frame like that of the fit, if it was one and unless `as_array`; otherwise an array."""
+        if self.batch_shape == self.copula.batch_shape:
+            scores = self._sampler().sample(key, n, method=method, scale="normal")
+        elif isinstance(self.copula, Vine) and not self._discrete:
+            noise = draw_scores(key, (as_count(n, "n"), *self.batch_shape, self.dim), method)
+            scores = self.copula.inverse_rosenblatt(noise, scale="normal")
+        else:
+            raise ValueError("Here the margins vary by row and the copula does not. Sample with jax.vmap.")
+        return self._decode(stacking.values(self.parts, scores), as_array)
+
+    def to_copula(self, data: Any, *, scale: Scale = "uniform") -> tuple[Array, Array]:
+        """`(u, lower)`: each value's cdf and its left limit, as `model.copula.log_prob` takes them."""
+        low, high = self._read(self._encode(data))[1]
+        return (
+            (jnp.asarray(high), jnp.asarray(low)) if is_normal(scale) else (normal.cdf(high), normal.cdf(low))
+        )
+
+    def summary(self, max_edges: int | None = 40, max_columns: int | None = 40) -> Summary:
+        """The margins, the first dependent edges and the fit's scores. None lists all."""
+        return summarise(self, max_columns, max_edges)
+
+    def __str__(self) -> str:
+        return repr(self) if is_traced(self) else self.summary()
+
+    def __repr__(self) -> str:
+        return f"Joint({self.dim} columns, {self.copula!r})"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _fit_report(self) -> Report:
+        if self.report is None:
+            raise ValueError("This model was built by hand, so it compared nothing. jaxcop.fit does.")
+        return self.report
+
+    @functools.cached_property
+    def _discrete(self) -> tuple[int, ...]:
+        """The columns whose atoms the copula must see. A constant that no edge joins has none to speak of."""
+        found = [j for j, margin in enumerate(self.parts) if margin.discrete]
+        if not isinstance(self.copula, Vine):
+            return tuple(found)
+        layout = self.copula.layout
+        joined = np.concatenate([np.zeros((0, 2), int), *layout.structure.variables])[layout.stack >= 0]
+        return tuple(np.intersect1d(found, joined).astype(int).tolist())
+
+    def _sampler(self) -> Any:
+        """The copula, which as a vine must know the margins' atoms."""
+        if not isinstance(self.copula, Vine):
+            return self.copula
+        cache = self.__dict__.setdefault("_samplers", {}) if is_eager() else {}
+        if float_type() not in cache:
+            margins, atoms = [self.parts[j] for j in self._discrete], None
+            if any(margin.batch_shape for margin in margins):
+                raise ValueError("These discrete margins vary by row. Sample with jax.vmap.")
+            if margins:
+                probes = np.repeat(PROBES.astype(float_type())[:, None], len(margins), axis=1)
+                span = stacking.read(margins, stacking.values(margins, probes))[1]
+                atoms = Atoms._unchecked(table=jax.lax.stop_gradient(jnp.stack(span).transpose(2, 0, 1)))
+            cache[float_type()] = self.copula._with_atoms(self._discrete, atoms)
+        return cache[float_type()]
+
+    def _check_traceable(self) -> None:
+        for name, margin in zip(self.names, self.parts, strict=True):
+            if isinstance(margin, Shifted):
+                margin._check_traceable(f"column {name!r}")
+
+    @functools.cached_property
+    def _offsets(self) -> np.ndarray:
+        return np.array([margin.offset if isinstance(margin, Shifted) else 0 for margin in self.parts], float)
+
+    @functools.cached_property
+    def _labelled(self) -> list[tuple[int, Column]]:
+        return [(j, column) for j, column in enumerate(self.schema.columns) if column.labels is not None]
+
+    def _encode(self, data: Any, optional: Sequence[int] = ()) -> Any:
+        """Rows in the working precision, with categories as places and without offsets."""
+        if not is_traced(data):
+            columns = zip(self.parts, self.schema.read(data, optional), strict=True)
+            return np.moveaxis(np.array([margin._narrow(column) for margin, column in columns]), 0, -1)
+        self._check_traceable()
+        if isinstance(data, Mapping):
+            data = jnp.stack(jnp.broadcast_arrays(*(data[name] for name in self.names)), axis=-1)
+        rows = as_rows(data, self.dim, "data").astype(float_type()) - self._offsets.astype(float_type())
+        for j, column in self._labelled:
+            rows = rows.at[..., j].set(column.from_traced(rows[..., j]))
+        return rows
+
+    def _decode(self, rows: Any, as_array: bool) -> Any:
+        if self.schema.library is not None and not as_array:
+            if is_traced(rows) or rows.ndim != 2:
+                raise TypeError("A frame cannot be traced, or hold a batch of samples. Pass as_array=True.")
+            parts = zip(self.schema.columns, np.asarray(rows).T, self._offsets, strict=True)
+            return self.schema.frame([column.decoded(values, offset) for column, values, offset in parts])
+        if is_traced(rows):
+            self._check_traceable()
+            rows = rows + self._offsets.astype(rows.dtype)
+            for j, column in self._labelled:
+                rows = rows.at[..., j].set(column.as_numbers(rows[..., j]))
+            return rows
+        wide = np.asarray(rows) + self._offsets
+        for j, column in self._labelled:
+            wide[..., j] = column.as_numbers(wide[..., j])
+        return (
+            wide
+            if self._offsets.any() and float_type() != np.float64
+            else jax.device_put(wide.astype(float_type()))
+        )
+
+    def _read(self, rows: Any) -> tuple[Any, Span]:
+        shape = self._broadcast_rows(rows.shape[:-1])
+        return stacking.read(
+            self.parts, jnp.broadcast_to(rows, (*shape, self.dim)) if self.batch_shape else rows
+        )
+
+    def _density(self, rows: Any) -> Any:
+        log_probs, spans = self._read(rows)
+        dependence = self.copula._density(spans, self._discrete)
+        return log_probs.sum(axis=-1) + (np.asarray(dependence) if is_eager() else dependence)
+
+    def _free(self, grids: bool) -> Any:
+        return free_parts((self.parts, self.copula), grids)
+
+    def _from_free(self, free: Any) -> Self:
+        parts, copula = with_free_parts((self.parts, self.copula), free)
+        return self._replace(parts=parts, copula=copula, score=None)
+
+    def _loosened(self) -> Self:
+        return self._replace(copula=loosened(self.copula))

@@ -1,0 +1,174 @@
+"""Families on 0, 1, 2, ..."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcop.base.parameters import LOGIT, Interval, at_least, parameter
+from jaxcop.base.runtime import cast
+from jaxcop.margins.atoms import mixed_score
+from jaxcop.margins.base import Margin, Sample, positive
+from jaxcop.numerics import gamma, normal
+from jaxcop.numerics.elementary import log
+
+_TABLE = 128
+
+
+class Count(Margin):
+    """`_log_prob` and `_score` are at whole numbers. The rest follows."""
+
+    _support = at_least(0)
+
+    def _centre(self) -> Array:
+        raise NotImplementedError
+
+    @property
+    def _lattice(self) -> bool:
+        return True
+
+    def _inside(self, x: Array) -> tuple[Array, Array]:
+        inside = self._support.contains(x) & (x == jnp.floor(x))
+        return inside, lax.stop_gradient(jnp.where(inside, x, 0))
+
+    @jax.jit
+    def _scores(self, x: Array) -> tuple[Array, Array]:
+        self = cast(self)
+        x = jnp.broadcast_to(x, jnp.broadcast_shapes(x.shape, self.batch_shape))
+        k = jnp.stack([jnp.ceil(x) - 1, jnp.floor(x)])
+        inside, safe = self._inside(k)
+        z = jnp.where(inside, normal.saturate(self._score(safe)), jnp.sign(k) * normal.far())
+        lower, upper = self._spoiled(z, x)
+        return lower, upper
+
+    def _quantile(self, z: Array) -> Array:
+        """Bisection. For one member, a table of the likely counts gives the start, and most often the end."""
+        self, z = lax.stop_gradient((self, z + 0 * self._validity()))
+        low, high = jnp.full_like(z, -1), jnp.full_like(z, jnp.inf)
+        if not self.batch_shape:
+            counts = jnp.maximum(jnp.floor(self._centre()) - _TABLE // 4, 0) + np.arange(
+                _TABLE, dtype=z.dtype
+            )
+            place, ends = jnp.searchsorted(self._score(counts), z), jnp.r_[-1, counts, jnp.inf]
+            low, high = ends[place], ends[place + 1]
+
+        def middle(low: Array, high: Array) -> Array:
+            return jnp.where(high < jnp.inf, jnp.floor(low / 2 + high / 2), 2 * low + 2)
+
+        def unfinished(ends: tuple[Array, Array]) -> Array:
+            return (middle(*ends) > ends[0]) & (middle(*ends) < ends[1]) & ~jnp.isnan(z)
+
+        def halve(ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            k, active = middle(*ends), unfinished(ends)
+            short = self._score(jnp.where(active, k, 0)) < z
+            return jnp.where(active & short, k, ends[0]), jnp.where(active & ~short, k, ends[1])
+
+        return lax.while_loop(lambda ends: unfinished(ends).any(), halve, (low, high))[1]
+
+
+class Poisson(Count):
+    """P(k) = mean^k exp(-mean) / k!."""
+
+    mean: Array = positive()
+    _solved = True
+
+    # The count is at most k when the (k + 1)th arrival, which is gamma, comes after time `mean`.
+
+    def _log_prob(self, x: Array) -> Array:
+        return gamma.gamma_density(x + 1)(log(self.mean / (x + 1))) - jnp.log(self.mean)
+
+    def _score(self, x: Array) -> Array:
+        return -gamma.score(gamma.gamma_density(x + 1), log(self.mean / (x + 1)))
+
+    def _centre(self) -> Array:
+        return self.mean
+
+    @classmethod
+    def _guess(cls, sample: Sample) -> tuple[Any, ...]:
+        return (sample.mean(),)
+
+
+class NegativeBinomial(Count):
+    """A Poisson count whose rate is gamma with this `mean` and `shape`: the variance is mean + mean² / shape."""
+
+    mean: Array = positive()
+    shape: Array = positive(1e-4, 1e6)
+
+    # P(X <= k) is the cdf of beta(shape, k + 1) at shape / (shape + mean).
+
+    def _log_prob(self, x: Array) -> Array:
+        at_p = gamma.beta_density(self.shape, x + 1)(log((x + 1) / self.mean))
+        return at_p - log((self.shape + x) / (self.shape + self.mean) * self.mean)
+
+    def _score(self, x: Array) -> Array:
+        return gamma.score(gamma.beta_density(self.shape, x + 1), log((x + 1) / self.mean))
+
+    def _centre(self) -> Array:
+        return self.mean
+
+    @classmethod
+    def _guess(cls, sample: Sample) -> tuple[Any, ...]:
+        mean = sample.mean()
+        return mean, mean**2 / np.maximum(sample.deviation() ** 2 - mean, 0.01 * mean)
+
+
+def _share_of_zeros() -> Any:
+    return parameter(Interval(0, 1, "[)"), (1e-7, 1 - 1e-6), LOGIT)
+
+
+class _ZeroInflated(Count):
+    """0 with probability `zero`, and otherwise a draw from `_plain`, which may be 0 too."""
+
+    def _plain(self) -> Count:
+        raise NotImplementedError
+
+    def _log_prob(self, x: Array) -> Array:
+        zero = self.__dict__["zero"]
+        rest = jnp.log1p(-zero) + self._plain()._log_prob(x)
+        return jnp.where(x == 0, jnp.logaddexp(jnp.log(zero), rest), rest)
+
+    def _score(self, x: Array) -> Array:
+        zero = self.__dict__["zero"]
+        return mixed_score(self._plain()._score(x), zero, 0 * zero)
+
+    def _centre(self) -> Array:
+        return self._plain()._centre()
+
+    @classmethod
+    def _moments(cls, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+        """A start for the plain part's mean and for `zero`."""
+        zeros = sample.mean(sample.x == 0)
+        zero = np.clip(zeros - np.exp(-sample.mean() / (1 - zeros)), 0.02, 0.98)
+        return sample.mean() / (1 - zero), zero
+
+
+class ZeroInflatedPoisson(_ZeroInflated):
+    """0 with probability `zero`, and otherwise Poisson with this `mean`."""
+
+    mean: Array = positive()
+    zero: Array = _share_of_zeros()
+
+    def _plain(self) -> Count:
+        return Poisson._unchecked(mean=self.mean)
+
+    @classmethod
+    def _guess(cls, sample: Sample) -> tuple[Any, ...]:
+        return cls._moments(sample)
+
+
+class ZeroInflatedNegativeBinomial(_ZeroInflated):
+    """0 with probability `zero`, and otherwise negative binomial with this `mean` and `shape`."""
+
+    mean: Array = positive()
+    shape: Array = positive(1e-4, 1e6)
+    zero: Array = _share_of_zeros()
+
+    def _plain(self) -> Count:
+        return NegativeBinomial._unchecked(mean=self.mean, shape=self.shape)
+
+    @classmethod
+    def _guess(cls, sample: Sample) -> tuple[Any, ...]:
+        mean, zero = cls._moments(sample)
+        return mean, 2 * NegativeBinomial._guess(sample)[1], zero

@@ -1,0 +1,201 @@
+"""Margins that are built on another: rounded, guarded against -inf, or moved by a large offset."""
+
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcop.base.module import static
+from jaxcop.base.parameters import Interval
+from jaxcop.base.runtime import cast, float_type, is_traced
+from jaxcop.margins.base import POSITIVE, Margin, Reading
+from jaxcop.numerics import normal, student
+
+# The probability that a guard spreads around: too little for any sample or sum to show.
+_STRAY = 1e-12
+# The score that a copula sees for a value which its margin all but rules out.
+STRAY_SCORE = 4.5
+
+
+class Wrapper(Margin):
+    """It has the `family` and the parameters of its `base`, and behaves like it unless it says otherwise."""
+
+    base: Margin
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.base, Margin):
+            raise TypeError(f"{type(self).__name__}'s base must be a margin, but is {self.base!r}.")
+        if isinstance(self.base, Shifted):
+            raise ValueError(f"Shifted must be outermost: write Shifted({type(self).__name__}(...), offset).")
+        super().__post_init__()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or "base" not in self.__dict__:
+            raise AttributeError(name)
+        return getattr(self.base, name)
+
+    @property
+    def family(self) -> str:
+        return self.base.family
+
+    @property
+    def discrete(self) -> bool:
+        return self._lattice or self.base.discrete
+
+    @property
+    def _lattice(self) -> bool:
+        return self.base._lattice
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(super().batch_shape, self.base.batch_shape)
+
+    @property
+    def num_params(self) -> float:
+        return self.base.num_params
+
+    def _density(self, x: Array) -> Array:
+        return self.base._density(x)
+
+    def _scores(self, x: Array) -> tuple[Array, Array]:
+        return self.base._scores(x)
+
+    def _values(self, z: Array) -> Array:
+        return self.base._values(z)
+
+    def _free(self, grids: bool) -> dict[str, Any]:
+        return {"base": self.base._free(grids)}
+
+    def _from_free(self, free: dict[str, Any]) -> Self:
+        return self._replace(base=self.base._from_free(free["base"]))
+
+    def _describe(self) -> list[str]:
+        return [repr(self.base)]
+
+    def _bare(self) -> Any:
+        """Its own fields alone, for compiled code that should serve every base."""
+        return self._replace(base=None)
+
+
+class Rounded(Wrapper):
+    """A continuous margin, rounded to whole numbers. Values are read as the nearest whole number."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.base.discrete:
+            raise ValueError(f"Rounded needs a continuous margin, but {self.base!r} has atoms.")
+
+    @property
+    def _lattice(self) -> bool:
+        return True
+
+    def _density(self, x: Array) -> Array:
+        return self._read(x).log_prob
+
+    def _read(self, x: Array) -> Reading:
+        k = _nearest(x)
+        lower, upper = (self.base._scores(k + side)[1] for side in (-0.5, 0.5))
+        return Reading(_cell(lower, upper, self.base._density(k)), lower, upper)
+
+    def _scores(self, x: Array) -> tuple[Array, Array]:
+        lower, upper = (self.base._scores(end)[1] for end in _steps(x))
+        return lower, upper
+
+    def _values(self, z: Array) -> Array:
+        return _nearest(self.base._values(z))
+
+
+_nearest = jax.jit(lambda x: jnp.floor(x + 0.5))
+_steps = jax.jit(lambda x: (jnp.ceil(x) - 0.5, jnp.floor(x) + 0.5))
+
+
+@jax.jit
+def _cell(lower: Array, upper: Array, log_density: Array) -> Array:
+    """Where the difference of the cdf would cancel, the density in the middle is as good."""
+    narrow = upper - lower < np.finfo(lower.dtype).eps ** (1 / 3)
+    ends = (jnp.where(narrow | jnp.isnan(z), end, z) for end, z in enumerate((lower, upper)))
+    return jnp.where(narrow, log_density, normal.log_mass(normal.Span(*ends))) + 0 * lower
+
+
+class Guarded(Wrapper):
+    """A margin whose log-density is never below that of 1e-12 times a Cauchy(`centre`, `spread`).
+
+    A new value past a bound, or between the levels, is then very unlikely but not impossible. The cdf, the
+    quantiles and the samples are those of the base.
+    """
+
+    centre: Array
+    spread: Array
+
+    @classmethod
+    def _domains(cls) -> dict[str, Interval]:
+        return {"centre": Interval(), "spread": POSITIVE}
+
+    @jax.jit
+    def _floor(self, x: Array) -> Array:
+        self, most = cast(self), np.finfo(x.dtype).max
+        t = jnp.clip((jnp.where(jnp.isnan(x), 0, x) - self.centre) / self.spread, -most, most)
+        return (
+            math.log(_STRAY / math.pi) - jnp.log(self.spread) - student.root_of(t, jnp.ones((), x.dtype)) ** 2
+        )
+
+    def _density(self, x: Array) -> Array:
+        return jnp.maximum(self.base._density(x), self._bare()._floor(x))
+
+    def _read(self, x: Array) -> Reading:
+        return _guarded(self.base._read(x), self._bare()._floor(x))
+
+    def __repr__(self) -> str:
+        return f"Guarded({self.base!r})"
+
+
+@jax.jit
+def _guarded(reading: Reading, floor: Array) -> Reading:
+    stray, point = floor > reading.log_prob, jnp.clip(reading.upper, -STRAY_SCORE, STRAY_SCORE)
+    return Reading(
+        *(jnp.where(stray, new, old) for new, old in zip((floor, point, point), reading, strict=True))
+    )
+
+
+class Shifted(Wrapper):
+    """`offset` plus a margin. The offset is taken off and put back on the host, in float64, so values such
+    as 1.7e9 ± 3 keep their digits under float32. Draws and quantiles are then NumPy arrays.
+
+    Traced values are refused if the working precision cannot tell them apart to `resolution`.
+    """
+
+    offset: float = static()
+    resolution: float = static(default=0.0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.__dict__.update(offset=float(self.offset), resolution=float(self.resolution))
+        if not math.isfinite(self.offset + self.resolution):
+            raise ValueError(f"Shifted's offset must be finite, but is {self.offset}.")
+
+    def _check_traceable(self, what: str = "This margin") -> None:
+        if np.finfo(float_type()).eps * abs(self.offset) > self.resolution and float_type() != np.float64:
+            raise TypeError(
+                f"{what} has values near {self.offset:.6g} whose differences float32 cannot hold, so they "
+                "cannot pass through jit, vmap or grad. Call the method outside, subtract the offset before "
+                "fitting, or set jax_enable_x64."
+            )
+
+    def _narrow(self, x: Any) -> Any:
+        if is_traced(x):
+            self._check_traceable()
+        return super()._narrow((x if is_traced(x) else np.asarray(x, float)) - self.offset)
+
+    def _widen(self, x: Any) -> Any:
+        if is_traced(x):
+            self._check_traceable()
+        return (x if is_traced(x) or x.dtype == np.float64 else np.asarray(x, float)) + self.offset
+
+    def _read(self, x: Array) -> Reading:
+        return self.base._read(x)
+
+    def _describe(self) -> list[str]:
+        return [repr(self.base), f"offset={self.offset!r}"]

@@ -1,0 +1,48 @@
+"""Where discrete variables have their atoms, which a sampler must know to condition on them."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcop.base.family import Family
+from jaxcop.base.parameters import Interval
+from jaxcop.numerics.binning import Position, read
+from jaxcop.numerics.normal import Span
+
+_REACH = 5.5
+# An atom that falls between two probes is narrow enough to count as a point.
+PROBES = np.linspace(-_REACH, _REACH, 256)
+
+
+class Atoms(Family):
+    """`table[j, :, k]` is the span of the value that discrete variable j takes at the score `PROBES[k]`."""
+
+    table: Array
+    _own_axes: ClassVar[dict[str, int]] = {"table": 2}
+
+    @classmethod
+    def _domains(cls) -> dict[str, Interval]:
+        return {"table": Interval()}
+
+    def _check_shapes(self) -> None:
+        if self.table.ndim < 3 or self.table.shape[-2:] != (2, len(PROBES)):
+            raise ValueError(f"a table of atoms has shape {self.table.shape}")
+
+    def around(self, z: Array) -> Span:
+        """For one variable, the atom that holds z, or else z itself."""
+        cell, span = Position.of(z, _REACH, len(PROBES)).cell, Span(z, z)
+        for index in (cell, cell + 1):
+            low, high = read(self.table[0], index), read(self.table[1], index)
+            inside = (low < z) & (z <= high)
+            span = Span(jnp.where(inside, low, span.low), jnp.where(inside, high, span.high))
+        return span
+
+
+def observed_atoms(low: np.ndarray, high: np.ndarray) -> Any:
+    """One variable's table, from the spans of its values."""
+    wide = low < high
+    ends, first = np.unique(high[wide], return_index=True)
+    table = np.c_[[low[wide][first], ends], np.zeros(2, low.dtype)]
+    return table[:, np.searchsorted(ends, PROBES)]
