@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyvinecopulib as pv
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -14,6 +15,10 @@ TABLES = {
     "magic": ("magic.csv.gz", 10),
     "stocks": ("sp500_returns.csv.gz", 40),
     "all stocks": ("sp500_returns.csv.gz", 452),
+    "credit": ("credit.csv", 14),
+    "nmes1988": ("nmes1988.csv.gz", 19),
+    "concrete": ("concrete.csv", 9),
+    "airquality": ("airquality.csv", 6),
 }
 
 
@@ -49,3 +54,20 @@ def train_and_test(source: str | tuple[int, int], folder: Path) -> tuple[np.ndar
     )
     u = rng.permutation((np.lexsort((rng.random(x.T.shape), x.T)).argsort().T + 1) / (len(x) + 1))
     return u[: len(u) // 2], u[len(u) // 2 :]
+
+
+def frame_halves(source: str, folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    frame = pd.read_csv(folder / TABLES[source][0]).sample(frac=1, random_state=0)
+    return frame.iloc[: len(frame) // 2], frame.iloc[len(frame) // 2 :]
+
+
+def mixed_halves(source: str, folder: Path) -> tuple[list[tuple[np.ndarray, np.ndarray]], np.ndarray]:
+    """Halves of the complete rows as `(u, lower)`, and which columns are discrete: those with a value that
+    holds 5% of the rows. Ties in the others are broken at random.
+    """
+    frame = pd.concat(frame_halves(source, folder)).dropna()
+    discrete = np.array([frame[name].value_counts(normalize=True).max() > 0.05 for name in frame])
+    high, low, n = frame.rank(method="max").to_numpy(), frame.rank(method="min").to_numpy() - 1, len(frame)
+    points = (np.lexsort((np.random.default_rng(0).random(high.T.shape), high.T)).argsort().T + 1) / (n + 1)
+    u, lower = (np.where(discrete, ends / n, points) for ends in (high, low))
+    return [(u[rows], lower[rows]) for rows in (slice(n // 2), slice(n // 2, None))], discrete

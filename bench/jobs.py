@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyvinecopulib as pv
 
-from bench.data import CORES, SIX, draws, random_vine, train_and_test
+from bench.data import CORES, SIX, draws, frame_halves, mixed_halves, random_vine, train_and_test
+from bench.margins import positive_columns, scipy_fits
 
 Job = tuple[Callable[[], Any], Callable[[Any], float] | None]
 FAMILIES = {"six": ["independence", *SIX], "kernel": "kernel", "parametric": "parametric"}
@@ -87,3 +88,45 @@ def everything(_: bool, folder: Path, source: str) -> Job:
         return float(vine.log_prob(test).mean())
 
     return run, float
+
+
+def select_margins(ours: bool, _: Path, shape: tuple[int, int]) -> Job:
+    """The score is the mean over the columns and families of the log-likelihood per row."""
+    x = positive_columns(*shape)
+    if not ours:
+        return lambda: [
+            scipy_fits(column) for column in x.T
+        ], lambda found: np.mean([v for c in found for v in c.values()]) / len(x)
+    jc = _libraries()[1]
+    return lambda: jc.rank_margins(
+        x, "classic"
+    ), lambda found: np.mean([c.log_likelihood for r in found for c in r if not c.skipped]) / len(x)
+
+
+def fit_mixed(ours: bool, folder: Path, source: str, families: str) -> Job:
+    (train, test), discrete = mixed_halves(source, folder)
+    if ours:
+        jc, chosen = _libraries()[1], FAMILIES.get(families, "all")
+        return lambda: jc.fit_vine(
+            train[0], chosen, None, lower=train[1], progress=False
+        ), lambda v: v.log_prob(*test).mean()
+    names = PEER_FAMILIES.get(families, [*PEER_FAMILIES["parametric"], "tll"])
+    controls = pv.FitControlsVinecop(
+        family_set=[getattr(pv.BicopFamily, name) for name in names], num_threads=CORES
+    )
+    train, test = (np.c_[u, lower[:, discrete]] for u, lower in (train, test))
+    types = np.where(discrete, "d", "c").tolist()
+    return lambda: pv.Vinecop.from_data(train, controls=controls, var_types=types), lambda v: v.logpdf(
+        test, num_threads=CORES
+    ).mean()
+
+
+def fit_table(_: bool, folder: Path, source: str) -> Job:
+    """`jaxcop.fit` with no options. The score is the gain over independent margins on held-out complete rows."""
+    (train, test), jc = frame_halves(source, folder), _libraries()[1]
+
+    def gain(model: Any) -> float:
+        alone = jc.Joint(model.margins, jc.Vine(model.copula.structure, []))
+        return np.mean(model.log_prob(test.dropna()) - alone.log_prob(test.dropna()))
+
+    return lambda: jc.fit(train, progress=False), gain

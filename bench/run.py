@@ -39,6 +39,7 @@ class Result(NamedTuple):
 
 FITS = [(10, 500), (10, 20_000), (100, 500), "dax", "magic", "stocks"]
 SHAPES = [(10, 500), (10, 20_000), (30, 2500), (100, 2000)]
+MIXED = ["airquality", "concrete", "credit", "nmes1988"]
 VINES = {"mixed": SIX, "Gaussian": ["gaussian"]}
 ROWS = [
     *(
@@ -58,6 +59,13 @@ ROWS = [
     Row("jit gradient mixed", jobs.under_jit, (100, 2000), (True, SIX), False),
     Row("jit value Gaussian", jobs.under_jit, (100, 2000), (False, ["gaussian"]), False),
     Row("jit gradient Gaussian", jobs.under_jit, (100, 2000), (True, ["gaussian"]), False),
+    Row("select margins", jobs.select_margins, (500, 2000)),
+    *(
+        Row(f"fit discrete {families}", jobs.fit_mixed, source, (families,))
+        for families in ("six", "kernel", "all")
+        for source in MIXED
+    ),
+    *(Row("fit table", jobs.fit_table, source, (), False) for source in MIXED),
     Row("default fit, score, sample", jobs.everything, "all stocks", (), False),
 ]
 

@@ -41,11 +41,15 @@ def member(family, values=None, rotation=0):
     )
 
 
-def shared_table(name):
+def shared_path(name):
     path = Path(__file__).parents[2] / "shared" / "data" / name
     if not path.exists():
         pytest.skip(f"{name} is not distributed with jaxcop")
-    return pd.read_csv(path, float_precision="round_trip")
+    return path
+
+
+def shared_table(name):
+    return pd.read_csv(shared_path(name), float_precision="round_trip")
 
 
 def gaussian_rows(correlation, n, seed=0):

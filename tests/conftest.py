@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import jax
@@ -14,7 +15,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 jax.config.update("jax_enable_x64", True)
-# The tests' time is nearly all compiling. This skips LLVM's passes and keeps XLA's own.
+# The tests' time is nearly all compiling. These make it a third, by changing only how kernels are emitted.
+if jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
 jax.config.update("jax_disable_most_optimizations", True)
 
 

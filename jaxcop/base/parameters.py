@@ -43,6 +43,8 @@ class Interval:
         info = np.finfo(float_type())
         low = self.low if self.ends[0] == "[" else self.low + info.tiny
         rounded = np.clip(value, max(low, float(info.min)), float(info.max)).astype(info.dtype)
+        if self.contains(rounded).all():
+            return rounded
         inward = np.nextafter(rounded, np.where(rounded > self.low, -info.max, info.max))
         return np.where(self.contains(rounded), rounded, inward)
 

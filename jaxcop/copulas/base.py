@@ -147,7 +147,7 @@ class Copula(Family):
             return function(jnp.broadcast_to(rows, (*shape, rows.shape[-1])))
         size = 16 if points * self._row_size() > 2**12 else 256
         result = in_chunks(function, np.asarray(rows).reshape(-1, rows.shape[-1]), sizes=(size, 16 * size))
-        return jax.device_put(result.reshape(*shape, *result.shape[1:]))
+        return jax.device_put(result.reshape((*shape, *result.shape[1:])))
 
 
 _to_unit = jax.jit(normal.to_unit)
@@ -177,4 +177,4 @@ def _map_rows(method: str, points: int, are_scores: bool, copula: Copula, rows: 
         result = jax.vmap(one)((scores, varying))
     else:
         result = lax.map(jax.checkpoint(one), (scores, varying), batch_size=size)
-    return result.reshape(*shape, *result.shape[1:]).astype(float_type())
+    return result.reshape((*shape, *result.shape[1:])).astype(float_type())

@@ -41,9 +41,8 @@ class Empirical(Copula):
             raise ValueError(
                 f"Empirical's ranks must have shape (n, d), not {self.ranks.shape}; dof is a number."
             )
-        if (
-            not is_traced(self.ranks)
-            and (np.sort(self.ranks, axis=0).T != np.arange(len(self.ranks)) + 1).any()
+        if not is_traced(self.ranks) and not np.all(
+            np.diff(np.sort(self.ranks, axis=0), axis=0, prepend=0) == 1
         ):
             raise ValueError("Each column of Empirical's ranks must hold 1, ..., n once. Use fit_copula.")
 

@@ -35,6 +35,7 @@ class Work(NamedTuple):
     shared: Any = ()
     room: int | None = None  # Pad the table's rows to this length.
     extra: int = 0  # The numbers that a job carries besides its rows, such as a grid.
+    light: bool = False  # Whether jobs are so quick that a CPU should take more at a time.
 
 
 @functools.partial(jit_for_threads, static_argnums=2)
@@ -78,6 +79,7 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
     pieces = []
     for number, work in enumerate(works):
         jobs, size = len(work.picks), batch_size((work.room or work.table.shape[-1]) + work.extra)
+        size *= 4 if work.light and on_cpu() else 1
         # Smaller batches where full ones would leave cores idle, unless waking a thread would cost more.
         share = max(-(-jobs // cores()), 2048 // work.table.shape[-1], 1)
         stride = min(share, size) if on_cpu() and len(works) < cores() else size

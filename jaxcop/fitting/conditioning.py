@@ -15,6 +15,7 @@ from jaxcop.numerics.normal import Span
 from jaxcop.pairs import PairCopula
 from jaxcop.pairs.grid import GridCopula
 from jaxcop.pairs.oriented import Oriented, orientation
+from jaxcop.pairs.spans import Rule
 
 
 class Group(NamedTuple):
@@ -67,14 +68,14 @@ def next_scores(
     groups: Sequence[Group],
     wanted: np.ndarray,
     compile_all: bool,
-    nodes: np.ndarray | None = None,
+    rules: Rule | None = None,
 ) -> Array:
     """The `wanted` outputs of a tree, from its input `scores`.
 
-    For a table of spans, `nodes` says how many to spend across each input of each edge.
+    For a table of spans, `rules` has the quadrature across each input of each edge.
     """
     tiled, works, targets = _tiled(scores), [], []
-    rows_of = np.asarray if nodes is None else both_ends
+    rows_of = np.asarray if rules is None else both_ends
     for edges, rotation, stack in groups:
         member, side = np.nonzero(wanted.reshape(-1, 2)[edges])
         if not len(member) and not compile_all:
@@ -86,10 +87,10 @@ def next_scores(
         table = scores if grid else tiled
         tiles = len(table) // len(scores)
         oriented = Oriented(select(stack, member), *orientation(rotation[member], side == 0))
-        arguments = oriented if nodes is None else (oriented, nodes[edge, 1 - side])
+        arguments = oriented if rules is None else (oriented, Rule(*(part[edge, 1 - side] for part in rules)))
         works.append(tile_work(table, index, arguments, tiles)._replace(extra=grid))
         places = rows_of((2 * edge + side)[:, None])[:, None] * tiles + np.arange(tiles)[:, None]
-        targets.append(places.reshape(-1, *[2] * (nodes is not None)).astype(np.int32))
+        targets.append(places.reshape(-1, *[2] * (rules is not None)).astype(np.int32))
     # An independence edge passes its inputs on.
     result = take(scores, padded(rows_of(inputs.ravel()).astype(np.int32), [len(scores)]))
     for target, batches in zip(targets, run_batches(works, compile_all), strict=True):

@@ -18,10 +18,14 @@ from jaxcop.fitting.screen import binned, candidates, screen
 from jaxcop.numerics.normal import Score
 from jaxcop.pairs import Independence, Kernel, PairCopula, smoothing
 from jaxcop.pairs.oriented import Oriented, orientation
+from jaxcop.pairs.registry import CLASSIC
+from jaxcop.pairs.spans import Rule
 
 # Past this correlation the screen's grid is too coarse to rank families, so all are polished.
 _STRONG = 0.93
 _MOST_POLISHED = 4
+# Stand-in points add noise, which the richer families fit. They must lead the classic ones by this much.
+_CLEAR_LEAD = 2
 
 
 class Settings(NamedTuple):
@@ -84,19 +88,53 @@ def _entry_fee(gain: np.ndarray) -> float:
     return max(float(np.log((1 + np.sum(gain < 1)) / (1 + np.sum(gain >= 1)))), 0)
 
 
-def _shortlist(gains: list[np.ndarray], strong: np.ndarray, optional: bool, doubt: Any) -> list[np.ndarray]:
-    """For each family, the edges and rotations that might still win once polished."""
-    by_family = np.stack([gain.max(axis=1) for gain in gains], axis=1)
-    best = by_family.max(axis=1)
-    # What polishing can add to a screened value grows with the rows and with the dependence.
-    cut = np.maximum(best, _entry_fee(best) if optional else -np.inf) - 0.6 - doubt - 0.03 * np.abs(best)
-    if len(gains) > _MOST_POLISHED:
+class _Screening(NamedTuple):
+    """For each parametric family: its best members, and their gains by edge and rotation."""
+
+    families: list[type[PairCopula]]
+    members: list[np.ndarray]
+    gains: list[np.ndarray]
+    best: np.ndarray
+    slack: np.ndarray  # What polishing can add, which grows with the rows and with the dependence.
+
+
+def _screening(data: Edges, settings: Settings, facts: _Facts) -> _Screening:
+    families = [family for family in settings.families if family._parameters()]
+    screened, turns = screen(facts.counts, families), 4 if settings.rotates else 1
+    gains = [
+        found.log_likelihood[:, :turns] + data.offset[:, None] - _cost(family)
+        for found, family in zip(screened, families, strict=True)
+    ]
+    best = np.max([gain.max(axis=1) for gain in gains], axis=0)
+    slack = 0.6 + 1e-4 * np.sum(np.asarray(data.weights)) + 0.03 * np.abs(best)
+    slack += 0 if data.latent is None else data.latent.hidden
+    return _Screening(families, [found.member for found in screened], gains, best, slack)
+
+
+def _shortlist(
+    found: _Screening, bar: np.ndarray, strong: np.ndarray, latent: Latent | None
+) -> list[np.ndarray]:
+    """For each family, the edges and rotations that might still pass the `bar` and win once polished."""
+    by_family = np.stack([gain.max(axis=1) for gain in found.gains], axis=1)
+    wide = cut = np.maximum(found.best, bar) - found.slack
+    if len(found.gains) > _MOST_POLISHED:
         cut = np.maximum(cut, np.sort(by_family, axis=1)[:, -_MOST_POLISHED])
+    cuts, classic = [cut] * len(found.gains), [family in CLASSIC for family in found.families]
+    if latent is not None and any(classic):
+        # Stand-ins favour the Gaussian copula that drew them, by more as the spans hide more.
+        lead = by_family[:, classic].max(axis=1)
+        generous = np.minimum(wide, lead) - latent.hidden * np.abs(lead)
+        cuts = [
+            np.maximum(generous, bar - 2 * found.slack - np.abs(lead))
+            if each
+            else np.maximum(cut, lead + _CLEAR_LEAD)
+            for each in classic
+        ]
     chosen = []
-    for gain in gains:
+    for gain, least, is_classic in zip(found.gains, cuts, classic, strict=True):
         # The best rotation and its opposite share the sign of the dependence.
         likely = np.arange(gain.shape[1]) % 2 == gain.argmax(axis=1)[:, None] % 2
-        chosen.append((gain >= cut[:, None]) | (strong[:, None] & likely))
+        chosen.append((gain >= least[:, None]) | (strong[:, None] & likely & (is_classic or latent is None)))
     return chosen
 
 
@@ -105,27 +143,23 @@ def _polishing(data: Edges, start: Group, optimizer: Any, weights: RowWeights) -
     if data.latent is None:
         oriented = Oriented(start.stack, *orientation(start.rotation, np.zeros(len(edges), bool)))
         return Work(polish, (optimizer,), data.scores, data.inputs[edges], oriented, weights, room)
-    ends, picks, reverse, nodes, *_ = data.latent
-    job = Oriented(start.stack, *orientation(start.rotation, reverse[edges])), nodes[edges].min(axis=1)
+    ends, picks, reverse, rules, *_ = data.latent
+    job = (
+        Oriented(start.stack, *orientation(start.rotation, reverse[edges])),
+        Rule(rules.nodes[edges].min(axis=1), rules.rho[edges, 0]),
+    )
     return Work(polish_spans, (optimizer,), ends, picks[edges], job, weights, room)
 
 
-def _parametric(data: Edges, settings: Settings, facts: _Facts, compile_all: bool) -> list[_Entry]:
-    families = [family for family in settings.families if family._parameters()]
-    screened = screen(facts.counts, families)
-    gains = [
-        found.log_likelihood + data.offset[:, None] - _cost(family)
-        for found, family in zip(screened, families, strict=True)
-    ]
-    gains = [gain if settings.rotates else gain[:, :1] for gain in gains]
-    strong, optional = np.abs(facts.rho) > _STRONG, Independence in settings.families
-    doubt = 1e-4 * np.sum(np.asarray(data.weights)) + (0 if data.latent is None else data.latent.doubt)
-    shortlist = _shortlist(gains, strong, optional, doubt)
-    starts = []
-    for found, chosen, (members, _) in zip(screened, shortlist, candidates(families), strict=True):
+def _parametric(
+    data: Edges, settings: Settings, facts: _Facts, found: _Screening, rival: np.ndarray, compile_all: bool
+) -> list[_Entry]:
+    bar = np.maximum(rival, _entry_fee(found.best) if Independence in settings.families else -np.inf)
+    shortlist, starts = _shortlist(found, bar, np.abs(facts.rho) > _STRONG, data.latent), []
+    for best, chosen, (members, _) in zip(found.members, shortlist, candidates(found.families), strict=True):
         edges, turns = np.nonzero(chosen & facts.usable[:, None])
         if len(edges) or compile_all:
-            starts.append(Group(edges, 90 * turns, select(members, found.member[edges, turns])))
+            starts.append(Group(edges, 90 * turns, select(members, best[edges, turns])))
     weights, entries = RowWeights.of(data.weights), []
     works = [_polishing(data, start, settings.optimizer, weights) for start in starts]
     for start, batches in zip(starts, run_batches(works, compile_all), strict=True):
@@ -192,9 +226,13 @@ def fit_edges(data: Edges, settings: Settings, compile_all: bool) -> FittedEdges
     if data.latent is not None:
         facts = facts._replace(usable=facts.usable & data.latent.varies)
     floor = np.where(facts.usable & (Independence not in settings.families), -np.inf, 0)
-    entries = _parametric(data, settings, facts, compile_all) if screening else []
+    found, entries = _screening(data, settings, facts) if screening else None, []
     if Kernel in settings.families:
-        entries += _kernel(data, facts, _best(entries, floor)[0])
+        entries = _kernel(
+            data, facts, floor if found is None else np.maximum(floor, found.best - found.slack)
+        )
+    if found is not None:
+        entries = _parametric(data, settings, facts, found, _best(entries, floor)[0], compile_all) + entries
     gain, winner = _best(entries, floor)
     fee = _entry_fee(gain)
     kept = (winner[:, 0] >= 0) & ((gain > fee) | (Independence not in settings.families))

@@ -82,24 +82,35 @@ def estimate(
     whole, sizes = _sample(tallies), np.array([tally.counts.sum() for tally in tallies], float)
     tiles = np.array([-(-len(tally.values) // TILE) for tally in tallies], np.int32)
 
-    @np.errstate(all="ignore")  # A family that overflows on a column is reported as not converging.
-    def prepare(family: type[Margin]) -> tuple[Work, Any]:
-        columns, plain, log_slope = wanted[family], family, 0.0
-        sample = whole if len(columns) == len(tallies) else Sample(*(part[columns] for part in whole))
-        if issubclass(family, Transformed):
-            plain, log_slope = family._plain, sample.mean(family._link.log_slope(np, sample.x))
-            sample = sample.of(family._link.forward(np, sample.x))
-        guess = dict(zip(plain._parameters(), plain._guess(sample), strict=True))
-        start = plain._unchecked(**{name: narrowed(values) for name, values in guess.items()})
-        table = jax.device_put(np.concatenate(sample, dtype=float_type(), casting="same_kind"))
-        picks = np.arange(2 * len(columns)).reshape(2, -1).T
-        job = start, tiles[columns], sizes[columns].astype(float_type())
-        return Work(_fit, (), table, picks, job, (), room_for(table.shape[-1])), log_slope
+    def view(key: tuple[Any, tuple[int, ...]]) -> tuple[Sample, Array, Any]:
+        """Some columns under a link: on the host and on the device, and the link's mean log-slope."""
+        link, columns = key
+        sample = whole if len(columns) == len(tallies) else Sample(*(part[list(columns)] for part in whole))
+        with np.errstate(all="ignore"):
+            log_slope = sample.mean(link.log_slope(np, sample.x)) if link else 0.0
+            sample = sample.of(link.forward(np, sample.x)) if link else sample
+            return (
+                sample,
+                jax.device_put(np.concatenate(sample, dtype=float_type(), casting="same_kind")),
+                log_slope,
+            )
 
-    prepared, found = parallel_map(prepare, list(wanted)), {}
-    for family, (_, log_slope), batches in zip(
-        wanted, prepared, run_batches([p[0] for p in prepared]), strict=True
-    ):
+    keys = {family: (getattr(family, "_link", None), tuple(columns)) for family, columns in wanted.items()}
+    distinct = list(dict.fromkeys(keys.values()))
+    views = dict(zip(distinct, parallel_map(view, distinct), strict=True))
+
+    def prepare(family: type[Margin]) -> Work:
+        (sample, table, _), columns = views[keys[family]], wanted[family]
+        plain = family._plain if issubclass(family, Transformed) else family
+        with np.errstate(all="ignore"):  # A family that overflows on a column is reported as not converging.
+            guess = zip(plain._parameters(), plain._guess(sample), strict=True)
+        start = plain._unchecked(**{name: narrowed(values) for name, values in guess})
+        picks, job = np.arange(len(table)).reshape(2, -1).T, (start, tiles[columns], narrowed(sizes[columns]))
+        return Work(_fit, (), table, picks, job, (), room_for(table.shape[-1]), light=True)
+
+    found = {}
+    for family, batches in zip(wanted, run_batches(parallel_map(prepare, list(wanted))), strict=True):
+        log_slope = views[keys[family]][-1]
         stack, mean = gathered(batches)
         values = tuple(np.asarray(getattr(stack, name), float) for name in stack._parameters())
         with np.errstate(all="ignore"):

@@ -22,6 +22,7 @@ from jaxcop.numerics.normal import Span
 from jaxcop.numerics.sampling import scores_from_bits
 from jaxcop.pairs import Gaussian
 from jaxcop.pairs.oriented import Oriented
+from jaxcop.pairs.spans import Rule
 
 _SWEEPS = 3
 _FEWEST_NODES, _MOST_NODES = 2, 16
@@ -33,9 +34,9 @@ class Latent(NamedTuple):
     ends: Array  # The table of spans.
     picks: np.ndarray  # Each edge's four rows of it, with the narrower spans first.
     reverse: np.ndarray  # Whether those belong to the second variable.
-    nodes: np.ndarray  # (edges, 2): how many the quadrature across each variable needs.
+    rules: Rule  # (edges, 2): the quadrature across each variable.
     offset: np.ndarray  # The Gaussian copula's log-likelihood on the spans, less that on the points.
-    doubt: np.ndarray  # How far the points may misjudge another family.
+    hidden: np.ndarray  # The share of the scores' joint variance that the spans hide.
     varies: np.ndarray
 
 
@@ -71,7 +72,7 @@ class Imputed(NamedTuple):
     points: Any
     rho: Any
     offset: Any
-    hidden: Any  # The share of the scores' joint variance that the spans hide.
+    hidden: Any
     varies: Any
 
 
@@ -87,7 +88,7 @@ def impute(ends: Array, width: Any, weights: RowWeights) -> Imputed:
     guess = 0.995 * jnp.clip(guess, -1, 1)
     one = jnp.ones((), guess.dtype)
     start = Oriented(Gaussian._unchecked(rho=guess), 0 * one, one, one)
-    pair, log_likelihood = polish_spans(None, ends, (start, _nodes(width, guess)), weights)
+    pair, log_likelihood = polish_spans(None, ends, (start, Rule(_nodes(width, guess), guess)), weights)
     rho = jax.tree.leaves(pair)[0]
     spread = jnp.sqrt((1 - rho) * (1 + rho))
 
@@ -117,7 +118,7 @@ def stand_ins(ends: Array, inputs: np.ndarray, weights: Array) -> tuple[Array, L
     )
     points = np.where(reverse[:, None, None], found.points[:, ::-1], found.points)[..., : len(weights)]
     table = padded(points.reshape(-1, len(weights)), [max(len(ends) // 2, 2 * len(inputs))])
-    nodes = _nodes(widths, found.rho[:, None])
+    rules = Rule(_nodes(widths, found.rho[:, None]), np.c_[found.rho, found.rho])
     return jax.device_put(table), Latent(
-        ends, picks, reverse, nodes, found.offset, 2 * found.hidden, found.varies
+        ends, picks, reverse, rules, found.offset, found.hidden, found.varies
     )

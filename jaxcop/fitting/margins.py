@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from scipy import special
 
 from jaxcop.base.inputs import as_choice, as_columns, as_numbers
-from jaxcop.base.runtime import float_type, narrowed, parallel_map
+from jaxcop.base.runtime import float_type, parallel_map
 from jaxcop.fitting.arguments import require_eager
 from jaxcop.fitting.estimates import Tally, estimate
 from jaxcop.fitting.profiles import (
@@ -20,7 +20,7 @@ from jaxcop.fitting.profiles import (
     has_few_levels,
     profile,
     quantile,
-    without_ties,
+    unrounded,
 )
 from jaxcop.fitting.ranking import CRITERIA, Candidate, Ranking, ranked
 from jaxcop.margins import (
@@ -174,15 +174,14 @@ def _obstacle(family: type[Margin], column: Profile, request: Request) -> str:
     if counting and (request.kind == "continuous" or request.atoms):
         return "the column is continuous"
     if family is Categorical:
-        listed = (
-            has_few_levels(column.whole)
-            or len(column.rest.values) < 3
-            or request.kind
-            or not request.automatic
+        # Among many whole numbers, levels are worth a try only if a new value will seldom miss them.
+        settled = (
+            column.rounded
+            and len(levels) <= _MOST_LEVELS
+            and np.sum(column.whole.counts == 1) < column.rows / 200
         )
-        if not (listed or column.rounded) or (
-            len(levels) > _MOST_LEVELS and request.automatic and not request.kind
-        ):
+        wanted = not request.automatic or request.kind == "ordinal" or len(column.rest.values) < 3
+        if not (wanted or settled or has_few_levels(column.whole)):
             return "too many distinct values"
         return "" if are_distinct(levels) else f"{float_type()} cannot tell the values apart"
     if counting and not are_whole(values):
@@ -193,21 +192,15 @@ def _obstacle(family: type[Margin], column: Profile, request: Request) -> str:
         return "too few distinct values"
     if column.offset and not issubclass(family, LocationScale | Kernel):
         return f"{float_type()} cannot resolve it so far from 0; subtract the offset, or set jax_enable_x64"
-    ends = narrowed(values[[0, -1]])
-    if not (inside := family._support.contains(ends)).all():
-        value = values[[0, -1]][~inside][0]
+    for value in (
+        value for value in (values[0], values[-1]) if not family._support.contains(column.narrow(value))
+    ):
         return f"support: {round(value) if column.rounded else value:.10g} is at or past an end of {family._support}"
     return "support: all values are 0" if counting and not values.any() else ""
 
 
-def _atoms_part(column: Profile) -> tuple[int, float]:
-    """The parameters and the log-likelihood of falling on each atom or on none."""
-    counts = np.r_[column.atoms.counts, column.rest.counts.sum()]
-    return len(counts) - 1, float(np.sum(special.xlogy(counts, counts / column.rows)))
-
-
 def _continuous(family: type[Margin], column: Profile, fit: tuple[float, float], build: Any) -> _Entry:
-    totals = (own + shared for own, shared in zip(fit, _atoms_part(column), strict=True))
+    totals = (own + shared for own, shared in zip(fit, column.atoms_fit, strict=True))
     return _Entry(Candidate(family.__name__.lower(), column.rows, *totals), build)
 
 
@@ -253,7 +246,7 @@ def _nonparametric(column: Profile, request: Request, families: Sequence[type[Ma
             Candidate("categorical", column.rows, *fit), lambda: Categorical(counts / column.rows, values)
         )
     if Kernel in families or KernelPareto in families:
-        fitted = kernels(without_ties(column.rest, column.bounds), column.bounds)
+        fitted = kernels(unrounded(column.rest, column.bounds), column.bounds)
         for family, margin in zip((Kernel, KernelPareto), fitted, strict=True):
             if margin is None:
                 entries[family] = _skipped(

@@ -62,7 +62,7 @@ def polish(optimizer: Any, scores: Array, start: Oriented, weights: RowWeights) 
 
 
 def polish_spans(
-    optimizer: Any, ends: Array, job: tuple[Oriented, Array], weights: RowWeights
+    optimizer: Any, ends: Array, job: tuple[Oriented, Any], weights: RowWeights
 ) -> tuple[PairCopula, Array]:
     """`polish` on the (4, rows) ends of two spans. The `job` is the start, and the nodes across the first."""
     (start, nodes), (*columns, mass) = job, observed(ends, weights.values)

@@ -1,22 +1,25 @@
 """What a column's values say before any fit: its levels, atoms, bounds and offset."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import special
 
 from jaxcop.base.runtime import float_type, narrowed
 from jaxcop.fitting.estimates import Tally
 from jaxcop.margins.smoothing import Bounds, untied
 
-_FEW_LEVELS, _MOST_ATOMS = 20, 16
+_FEW_LEVELS, _MOST_ATOMS = 20, 32
 # Whole numbers that spread wider than this are as good as continuous.
 _WIDEST_LATTICE = 1000
 # The working precision must resolve this share of a column's spread, or its offset is taken off.
 _RESOLUTION = 1e-4
 
 
-class Profile(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Profile:
     """The tallies and the bounds are relative to the `offset`."""
 
     whole: Tally
@@ -26,10 +29,17 @@ class Profile(NamedTuple):
     bounds: Bounds
     offset: float
     spread: float
+    narrow: Callable[[float], float]  # Rounds a value to the working precision.
 
-    @property
+    @functools.cached_property
     def rows(self) -> int:
         return int(self.whole.counts.sum())
+
+    @functools.cached_property
+    def atoms_fit(self) -> tuple[int, float]:
+        """The parameters and the log-likelihood of falling on each atom or on none."""
+        counts = np.append(self.atoms.counts, self.rest.counts.sum())
+        return len(counts) - 1, float(np.sum(special.xlogy(counts, counts / self.rows)))
 
 
 def are_whole(values: np.ndarray) -> bool:
@@ -53,7 +63,7 @@ def _heaps(tally: Tally, whole: bool) -> np.ndarray:
     place = np.arange(len(values))
     # An exact zero, or a heap at either end, is seldom a coincidence.
     special = (values == 0) | (place == 0) | (place == len(values) - 1)
-    least = np.where(special, max(0.002 * n, 3), max((0.01 if whole else 0.03) * n, 5))
+    least = np.where(special, max(0.002 * n, 3), max((0.005 if whole else 0.03) * n, 5))
     found = []
     for i in np.flatnonzero(counts >= least):
         near = np.r_[max(i - 2, 0) : i, i + 1 : min(i + 3, len(values))]
@@ -112,7 +122,14 @@ def profile(
         # The density of values that are spread over their cells bounds the cells' probability from below.
         rest = Tally(spread_out := untied(*rest, 1.0), np.ones(len(spread_out), int))
     return Profile(
-        Tally(values, counts), rest, Tally(values[heaps], counts[heaps]), whole, (low, high), offset, spread
+        Tally(values, counts),
+        rest,
+        Tally(values[heaps], counts[heaps]),
+        whole,
+        (low, high),
+        offset,
+        spread,
+        float_type().type,
     )
 
 
@@ -121,9 +138,10 @@ def are_distinct(values: np.ndarray) -> bool:
     return bool(np.all(np.diff(narrowed(values)) > 0))
 
 
-def without_ties(tally: Tally, bounds: Bounds) -> np.ndarray:
-    """Copies are spread over the cell of their value, or a smoother would make a spike of each."""
+def unrounded(tally: Tally, bounds: Bounds) -> np.ndarray:
+    """The sorted values. If they lie on a lattice, as rounded ones do, copies are spread over their cell."""
     gaps = np.diff(tally.values)
+    small, usual = np.quantile(gaps, [0.1, 0.6])
     widths = np.minimum(np.r_[gaps[:1], gaps], np.r_[gaps, gaps[-1:]])
-    x = untied(*tally, widths)
+    x = untied(*tally, np.minimum(widths, 2 * usual) if usual < 2.5 * small else 0.0)
     return np.sort(np.where(x < bounds[0], 2 * bounds[0] - x, np.where(x > bounds[1], 2 * bounds[1] - x, x)))

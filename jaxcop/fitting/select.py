@@ -17,6 +17,7 @@ from jaxcop.fitting.edges import Edges, FittedEdges, Settings, fit_edges
 from jaxcop.fitting.latent import midpoints, stand_ins
 from jaxcop.fitting.trees import best_tree
 from jaxcop.pairs import Kernel, PairCopula
+from jaxcop.pairs.spans import Rule
 from jaxcop.vine.layout import Layout, stack_key
 from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure, as_structure, count_edges, shared_nodes
@@ -29,7 +30,7 @@ _QUIET_SECONDS = 3
 class Tree(NamedTuple):
     inputs: np.ndarray
     fitted: FittedEdges
-    nodes: np.ndarray | None  # For spans: how many the quadrature across each input needs.
+    rules: Rule | None  # For spans: the quadrature across each input.
 
 
 def fit_pair(
@@ -123,7 +124,7 @@ def fit_tree(data: Data, inputs: np.ndarray, settings: Settings, compile_all: bo
         return Tree(inputs, fit_edges(Edges(data.scores, inputs, data.weights), settings, compile_all), None)
     points, latent = stand_ins(data.scores, inputs, data.weights)
     edges = Edges(points, np.arange(2 * len(inputs)).reshape(-1, 2), data.weights, latent)
-    return Tree(inputs, fit_edges(edges, settings, compile_all), latent.nodes)
+    return Tree(inputs, fit_edges(edges, settings, compile_all), latent.rules)
 
 
 def _grow(
@@ -137,7 +138,8 @@ def _grow(
         else:
             inputs = given.inputs[t]
         # A vine this large meets most families sooner or later, and they compile faster side by side.
-        compile_all = t == 0 and data.dim > 3
+        # Programs for spans take too long to compile for that.
+        compile_all = t == 0 and data.dim > 8 and not data.discrete
         yield (tree := fit_tree(data, inputs, settings, compile_all))
         if t + 1 < limit:
             shared, nodes = shared_nodes(inputs, t), np.arange(2 * len(inputs)) // 2
@@ -145,7 +147,7 @@ def _grow(
                 wanted = np.bincount(shared)[shared] > 1
             else:
                 wanted = np.isin(np.arange(len(shared)), given.inputs[t + 1])
-            scores = next_scores(data.scores, inputs, tree.fitted.groups, wanted, compile_all, tree.nodes)
+            scores = next_scores(data.scores, inputs, tree.fitted.groups, wanted, compile_all, tree.rules)
             data = data._replace(scores=scores)
 
 

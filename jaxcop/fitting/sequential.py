@@ -24,7 +24,7 @@ from jaxcop.numerics.binning import read
 from jaxcop.pairs import PairCopula, smoothing
 from jaxcop.pairs.grid import GridCopula
 from jaxcop.pairs.oriented import Oriented
-from jaxcop.pairs.spans import full_nodes
+from jaxcop.pairs.spans import SAMPLING_NODES
 from jaxcop.vine.layout import Layout
 from jaxcop.vine.machine import write
 from jaxcop.vine.model import Vine
@@ -68,7 +68,7 @@ def refit(
 
 def _fit_edge(start: Oriented, scores: Array, weights: Array) -> PairCopula:
     """`scores` holds two points, or the ends of two spans."""
-    mass, whole, nodes = observed(scores, weights)[-1], RowWeights(weights), full_nodes() // 2
+    mass, whole, nodes = observed(scores, weights)[-1], RowWeights(weights), SAMPLING_NODES
     if isinstance(start.pair, GridCopula):
         z1, z2, _ = observed(
             scores if len(scores) == 2 else impute(scores, jnp.array(6.0), whole).points, mass
@@ -98,7 +98,7 @@ def _refit(layout: Layout, are_scores: bool, stacks: Any, rows: Array, weights: 
         _, output = (
             conditional(inputs, fitted)
             if len(inputs) == 2
-            else conditional_span(inputs, (fitted, full_nodes() // 2))
+            else conditional_span(inputs, (fitted, SAMPLING_NODES))
         )
         stack = jax.tree.map(lambda leaf, new: leaf.at[index].set(new), stacks[number], pair)
         return (*stacks[:number], stack, *stacks[number + 1 :]), output

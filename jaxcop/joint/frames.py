@@ -171,7 +171,8 @@ def write_frame(
         return module.DataFrame(
             {name: _pandas_series(module, values, storage) for name, values, storage in parts}
         )
-    return nw.from_dict({part[0]: _series(module, *part) for part in parts}, backend=module).to_native()
+    first, *others = (_series(module, *part) for part in parts)
+    return first.to_frame().with_columns(others).to_native()
 
 
 def _whole(values: np.ndarray, dtype: str) -> np.ndarray:

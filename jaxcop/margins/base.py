@@ -216,7 +216,7 @@ def _converter(are_scores: bool, lowered: bool) -> Callable[[Array], Array]:
     def convert(p: Array) -> Array:
         z = normal.as_scores(p, are_scores)
         slack = 1 + jnp.abs(z) + jnp.exp(jnp.clip(z, 0, 9) ** 2 / 2) / 8
-        return z - jnp.minimum(16 * np.finfo(float_type()).eps * slack, 0.1) if lowered else z
+        return z - jnp.minimum(float(np.finfo(float_type()).eps) ** 0.8 * slack, 0.1) if lowered else z
 
     return jax.jit(convert)
 

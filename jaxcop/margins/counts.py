@@ -31,7 +31,7 @@ class Count(Margin):
 
     def _inside(self, x: Array) -> tuple[Array, Array]:
         inside = self._support.contains(x) & (x == jnp.floor(x))
-        return inside, lax.stop_gradient(jnp.where(inside, x, 0))
+        return inside, lax.stop_gradient(jnp.where(inside, jnp.minimum(x, normal.far()), 0))
 
     @jax.jit
     def _scores(self, x: Array) -> tuple[Array, Array]:

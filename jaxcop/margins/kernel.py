@@ -116,7 +116,9 @@ class Kernel(Margin):
         return self._parts(x)[0]
 
     def _score(self, x: Array) -> Array:
-        return self._parts(x)[1]
+        return jnp.where(
+            x <= self.bounds[0], -jnp.inf, jnp.where(x >= self.bounds[1], jnp.inf, self._parts(x)[1])
+        )
 
     def _quantile(self, z: Array) -> Array:
         (heights, below, above), knots, upper, p = self._body(), self.knots, z >= 0, normal.tail(z)

@@ -55,11 +55,15 @@ def _density(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     warped = start + (end - start) * np.arange(2 * _BINS + 1) / (2 * _BINS)
     points = centre + knee * np.sinh(warped)
     widths = knee * np.cosh(warped) * (end - start) / _BINS
-    counts = np.diff(np.searchsorted(x, points[:, 2:-1:2]), prepend=0, append=n).astype(float)
+    # Equal values are left out together, or each would vouch for a spike at its copies.
+    _, which, copies = np.unique(x, return_inverse=True, return_counts=True)
+    ends = np.pad(np.searchsorted(x, points[:, 2:-1:2]), [(0, 0), (1, 1)], constant_values=(0, n))
+    counts, squares = np.diff(ends).astype(float), np.diff(np.r_[0, copies[which].cumsum()][ends])
 
     gains, own = _filters()
     smooth = np.maximum(np.asarray(fft.idct(np.asarray(fft.dct(counts))[:, None] * gains)), 0)
-    fitted, held_out = _components(smooth), _components(np.maximum(smooth - own, 0))
+    left_out = own * (squares / np.maximum(counts, 1))[:, None]
+    fitted, held_out = _components(smooth), _components(np.maximum(smooth - left_out, 0))
     sums = fitted.sum(axis=-1, keepdims=True)
     fitted, held_out = fitted / sums, held_out / sums * (n / (n - 1))
     shares = np.full((len(counts), 1, fitted.shape[1]), 1 / fitted.shape[1])
@@ -72,7 +76,7 @@ def _density(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     best = np.argmax(np.sum(counts * np.log(outside / widths[:, 1::2]), axis=1))
     at = np.r_[0, 1 : 2 * _BINS : 2, 2 * _BINS]
     knots = np.r_[x[0], np.clip(points[best, at[1:-1]], x[0], x[-1]), x[-1]]
-    optimism = max(float(counts[best] @ np.log(inside[best] / outside[best])), 0)
+    optimism = max(float(counts[best] @ np.log(inside[best] / outside[best])), 0) * n / np.sum(copies**2)
     return knots, np.pad(inside[best], 1, "edge") / widths[best, at], optimism
 
 
@@ -103,7 +107,7 @@ def _pareto(excess: np.ndarray) -> tuple[float, float]:
 
 
 def kernels(x: np.ndarray, bounds: Bounds) -> tuple[Kernel, KernelPareto | None]:
-    """The two estimates from sorted values with no ties. The second needs enough, and a side with no bound."""
+    """The two estimates from sorted values. The second needs enough, and a side with no bound."""
     fields, n = _fields(x, bounds), len(x)
     count = int(min(n / 10, n ** (2 / 3)))
     sides = [(0, x[count], x[count] - x[:count]), (1, x[-1 - count], x[n - count :] - x[-1 - count])]

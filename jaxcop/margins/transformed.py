@@ -24,7 +24,9 @@ class Link(NamedTuple):
 
 _LOG = Link(lambda xp, x: xp.log(x), lambda xp, x: -xp.log(x), jnp.exp, 1)
 _NEGATIVE_LOG = Link(lambda xp, x: -xp.log(x), _LOG.log_slope, lambda t: jnp.exp(-t), -1)
-_RECIPROCAL = Link(lambda xp, x: 1 / x, lambda xp, x: -2 * xp.log(x), lambda t: 1 / t, -1)
+_RECIPROCAL = Link(
+    lambda xp, x: 1 / x + xp.finfo(x.dtype).tiny, lambda xp, x: -2 * xp.log(x), lambda t: 1 / t, -1
+)
 _LOGIT = Link(lambda xp, x: xp.log(x / (1 - x)), lambda xp, x: -xp.log(x * (1 - x)), jax.nn.sigmoid, 1)
 
 

@@ -12,7 +12,7 @@ from jaxcop.base.runtime import float_type
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Score, Span
 from jaxcop.numerics.quadrature import integrate_below
-from jaxcop.pairs.spans import between
+from jaxcop.pairs.spans import Rule, between
 
 if TYPE_CHECKING:
     from jaxcop.pairs.base import PairCopula
@@ -67,6 +67,8 @@ class Oriented(Module):
 
     def averaged(self, a: Span, z: Array, nodes: Any) -> tuple[Array, Array]:
         """`conditional`, given that the first score is in a span."""
+        if isinstance(nodes, Rule):
+            nodes = nodes._replace(rho=nodes.rho * self.sign1 * self.sign2)
         log_prob, h = self.facing()._averaged(a.signed(self.sign1), Score.of(self.sign2 * z), nodes)
         return log_prob, normal.saturate(self.sign2 * h)
 

@@ -24,6 +24,18 @@ if TYPE_CHECKING:
     from jaxcop.pairs.base import PairCopula
 
 _MOST_NODES = 32
+# These leave a mean error near 1e-5 in a conditional probability, which no sample of a practical size shows.
+SAMPLING_NODES = 10
+
+
+class Rule(NamedTuple):
+    """A fit's quadrature: so many nodes, placed as for a Gaussian copula with this correlation.
+
+    Both may be traced, so one program serves all edges. It has no reverse-mode gradient.
+    """
+
+    nodes: Any
+    rho: Any
 
 
 def full_nodes() -> int:
@@ -92,12 +104,15 @@ def _stretch(a: Span, centre: Array, spread: Array, nodes: Any) -> Callable[[Arr
 def averaged(pair: "PairCopula", a: Span, b: Score, nodes: Any) -> tuple[Array, Array]:
     """`_conditional` given that the first score is in the span `a`, by Gauss's rule on so many `nodes`.
 
-    One node is exact for spans that are points. A traced count has no reverse-mode gradient.
+    `nodes` is a `Rule` or a number. One node is exact for spans that are points.
     """
-    if isinstance(nodes, int) and nodes == 1:
+    if isinstance(nodes, Rule):
+        nodes, ridge = nodes.nodes, (nodes.rho * b.z, jnp.sqrt(1 - nodes.rho**2))
+    elif nodes > 1:
+        ridge = lax.stop_gradient(pair)._ridge(lax.stop_gradient(b))
+    else:
         return pair._conditional(Score.of(a.high), b)
-    frozen, blank = lax.stop_gradient((pair, b)), jnp.zeros_like(b.z)
-    at = _stretch(a, *lax.cond(nodes > 1, type(pair)._ridge, lambda *_: (blank, blank + 1), *frozen), nodes)
+    at, blank = _stretch(a, *ridge, nodes), jnp.zeros_like(b.z)
     rule = jnp.asarray(_rules(), blank.dtype)[nodes]
 
     @functools.partial(jax.checkpoint, prevent_cse=False)

@@ -16,7 +16,6 @@ from jaxcop.numerics.elementary import once
 from jaxcop.numerics.normal import Span
 from jaxcop.numerics.sampling import random_scores
 from jaxcop.pairs.oriented import Oriented
-from jaxcop.pairs.spans import full_nodes
 from jaxcop.vine.atoms import Atoms
 from jaxcop.vine.schedule import Operation
 
@@ -107,12 +106,12 @@ def apply(operation: Operation, pair: Any, settings: Array, z1: Array, z2: Array
     if isinstance(pair, Atoms):
         return jnp.zeros_like(z2[1]), jnp.stack(pair.around(z2[1]))
     swap, sign1, sign2, counted = settings
-    oriented, nodes = Oriented(pair, swap, sign1, sign2), full_nodes() if operation.given_atoms else 1
+    oriented, nodes = Oriented(pair, swap, sign1, sign2), operation.nodes
     first, second = (z[1] if z.ndim > 1 else z for z in (z1, z2))
     if operation.gives_atoms:
         log_prob, span = oriented.between(Span(*z1), Span(*z2), nodes)
         output = jnp.stack(span)
-    elif operation.given_atoms:
+    elif nodes > 1:
         inverse, forward = oriented.averaged_inverse, oriented.averaged
         given = Span(*z1), second, nodes
         log_prob, output = (0.0, inverse(*given)) if operation.inverts else forward(*given)

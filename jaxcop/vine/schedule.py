@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxcop.base.runtime import bucket, float_type, on_cpu
 from jaxcop.pairs.oriented import orientation
+from jaxcop.pairs.spans import SAMPLING_NODES, full_nodes
 from jaxcop.vine.layout import Layout
 from jaxcop.vine.structure import Structure
 
@@ -23,7 +24,7 @@ Job = Literal["log_prob", "rosenblatt", "inverse"]
 class Operation(NamedTuple):
     stack: int  # One past the last means finding atoms.
     inverts: bool
-    given_atoms: bool = False
+    nodes: int = 1  # Of the quadrature across the given span; 1 if that is a point.
     gives_atoms: bool = False
 
 
@@ -205,8 +206,10 @@ def _schedule(layout: Layout, job: Job, width: int) -> Schedule:
     places = np.stack([first, second, output, np.r_[layout.index, finders][edge]], axis=1)
     swap, sign1, sign2 = orientation(np.r_[layout.rotation, 0 * finders][edge], tasks.side[task] == 0)
     settings = np.stack([swap, sign1, sign2, (real & tasks.counted[task]).astype(swap.dtype)], axis=1)
+    nodes = SAMPLING_NODES if job == "inverse" else full_nodes()
     operations = tuple(
-        Operation(kind // 8, *(bool(kind & bit) for bit in (4, 2, 1))) for kind in present.tolist()
+        Operation(kind // 8, bool(kind & 4), nodes if kind & 2 else 1, bool(kind & 1))
+        for kind in present.tolist()
     )
     results = slot[tasks.results]
     if layout.discrete:
