@@ -91,16 +91,16 @@ def everything(_: bool, folder: Path, source: str) -> Job:
 
 
 def select_margins(ours: bool, _: Path, shape: tuple[int, int]) -> Job:
-    """The score is the mean over the columns and families of the log-likelihood per row."""
-    x = positive_columns(*shape)
+    """The score is the best family's log-likelihood for a row, averaged over the columns."""
+    x, n = positive_columns(*shape), shape[1]
     if not ours:
-        return lambda: [
-            scipy_fits(column) for column in x.T
-        ], lambda found: np.mean([v for c in found for v in c.values()]) / len(x)
+        return lambda: list(map(scipy_fits, x.T)), lambda fits: np.mean([max(f.values()) for f in fits]) / n
     jc = _libraries()[1]
-    return lambda: jc.rank_margins(
-        x, "classic"
-    ), lambda found: np.mean([c.log_likelihood for r in found for c in r if not c.skipped]) / len(x)
+
+    def score(rankings: Any) -> float:
+        return np.mean([np.nanmax([each.log_likelihood for each in ranking]) for ranking in rankings]) / n
+
+    return lambda: jc.rank_margins(x, "classic"), score
 
 
 def fit_mixed(ours: bool, folder: Path, source: str, families: str) -> Job:
@@ -122,7 +122,7 @@ def fit_mixed(ours: bool, folder: Path, source: str, families: str) -> Job:
 
 
 def fit_table(_: bool, folder: Path, source: str) -> Job:
-    """`jaxcop.fit` with no options. The score is the gain over independent margins on held-out complete rows."""
+    """`jaxcop.fit` with no options. The score is the held-out gain over independent margins."""
     (train, test), jc = frame_halves(source, folder), _libraries()[1]
 
     def gain(model: Any) -> float:

@@ -1,12 +1,12 @@
 """Two-step selection on the abalone data: margins first, then a copula. Usage: abalone.py abalone.csv
 
-The table is from Nash, Sellers, Talbot, Cawthorn and Ford (1994), through the UCI repository, and the analysis
-follows the vignette "Copula Modeling" of Jonas Moss's R package univariateML.
+The table is from Nash, Sellers, Talbot, Cawthorn and Ford (1994), through the UCI repository, and the
+analysis follows the vignette "Copula Modeling" of Jonas Moss's R package univariateML.
 
 The results differ from that vignette's, which picks a lognormal for age. It prints an AIC of 394429.5 for the
-log-logistic, because the two parameters were swapped when the likelihood was evaluated; the true value, 20928.7,
-is the best. It also transforms `age` with a margin that was fitted to `rings`, which is 1.5 less, so the AICs of
-its copulas differ too.
+log-logistic, because the two parameters were swapped when the likelihood was evaluated; the true value,
+20928.7, is the best. It also transforms `age` with a margin that was fitted to `rings`, which is 1.5 less, so
+the AICs of its copulas differ too.
 """
 
 import sys
@@ -28,8 +28,8 @@ def main(path: str | Path, families: str | Sequence[str] = "all") -> jc.Joint:
         print(f"Margins for {name}\n{ranking}\n")
     print(model)
     print(
-        "\nunivariateML's vignette picks a lognormal for age. Its log-logistic AIC (394429.5) comes from swapped"
-        "\nparameters, and it transforms age with a fit to rings."
+        "\nunivariateML's vignette picks a lognormal for age. Its log-logistic AIC (394429.5) comes from "
+        "swapped\nparameters, and it transforms age with a fit to rings."
     )
     return model
 

@@ -78,7 +78,7 @@ class Family(Model):
     def _loosened(self) -> Self:
         """A parameter on a bound has no gradient in the free coordinates, so move it a little inside."""
         free = Family._free(self, False)
-        return Family._from_free(
+        return Family._from_free(  # pyright: ignore[reportReturnType]
             self, {name: jnp.where(abs(t) > 14, 7 * jnp.sign(t), t) for name, t in free.items()}
         )
 

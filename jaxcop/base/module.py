@@ -4,9 +4,12 @@ Equinox has these too, but it hashes a bound method by its arrays, so `jax.jit(m
 """
 
 import dataclasses
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self, TypeAlias, dataclass_transform
 
 import jax
+
+# A field that holds an array, and for which the constructor takes any numbers.
+Leaf: TypeAlias = jax.Array | Any
 
 
 def static(**options: Any) -> Any:

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxcop import pairs
 from jaxcop.base.inputs import as_count
-from jaxcop.base.module import static
+from jaxcop.base.module import Leaf, static
 from jaxcop.base.parameters import Interval, around, at_least, parameter
 from jaxcop.copulas.base import Copula, Next
 from jaxcop.numerics import normal
@@ -50,7 +50,7 @@ def _log(weight: Array) -> Array:
 class Archimedean(Copula):
     """A state holds the sum t of the known variables' generators, and the terms of as many derivatives."""
 
-    theta: Array
+    theta: Leaf
     dim: int = static()
 
     def __post_init__(self) -> None:
@@ -143,7 +143,7 @@ def _column(x: Positive) -> Positive:
 class Clayton(Archimedean):
     """Clayton copula, ψ(t) = (1 + theta t)^(-1 / theta). Each derivative is a single term."""
 
-    theta: Array = parameter(at_least(0), (1e-6, 28), around(0, 0.7))
+    theta: Leaf = parameter(at_least(0), (1e-6, 28), around(0, 0.7))
 
     def _psi(self, t: Positive) -> Array:
         return jnp.exp(-log1p_over(t.log, self.theta).value)
@@ -166,7 +166,7 @@ class Clayton(Archimedean):
 class Gumbel(Archimedean):
     """Gumbel copula, ψ(t) = exp(-t^(1 / theta)). Term k of derivative m is ψ(t) t^(k / theta - m)."""
 
-    theta: Array = parameter(at_least(1), (1, 50), around(1, 0.3))
+    theta: Leaf = parameter(at_least(1), (1, 50), around(1, 0.3))
 
     def _psi(self, t: Positive) -> Array:
         return jnp.exp(-jnp.exp(t.log / self.theta))
@@ -194,9 +194,9 @@ def _rise(t: Positive, dt: Positive) -> Array:
 
 
 class Joe(Archimedean):
-    """Joe copula, ψ(t) = 1 - (1 - exp(-t))^(1 / theta). Term k is (1 - ψ(t)) times the odds of exp(-t) to the k."""
+    """Joe copula, ψ(t) = 1 - (1 - exp(-t))^(1 / theta). Term k is (1 - ψ(t)) / (exp(t) - 1)^k."""
 
-    theta: Array = parameter(at_least(1), (1, 30), around(1, 0.4))
+    theta: Leaf = parameter(at_least(1), (1, 30), around(1, 0.4))
 
     def _psi(self, t: Positive) -> Array:
         return jnp.exp(log1mexp(complement(t).scaled(1 / self.theta)))
@@ -212,9 +212,9 @@ class Joe(Archimedean):
 
 
 class Frank(Archimedean):
-    """Frank copula, ψ(t) = -log(1 - x) / theta with x = (1 - exp(-theta)) exp(-t). Term k is x's odds to the k."""
+    """Frank copula, ψ(t) = -log(1 - x) / theta, x = (1 - exp(-theta)) exp(-t). Term k is (x / (1 - x))^k."""
 
-    theta: Array = parameter(Interval(0), (1e-4, 35), around(0, 4))
+    theta: Leaf = parameter(Interval(0), (1e-4, 35), around(0, 4))
 
     def _generator(self, u: Score) -> tuple[Positive, Array]:
         """exp(-φ(u)) and its complement are in the ratio of these two."""

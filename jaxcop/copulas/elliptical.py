@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import Interval, Warp, at_least, parameter
 from jaxcop.base.runtime import is_traced
 from jaxcop.copulas.base import Copula, Next
@@ -17,7 +18,7 @@ from jaxcop.numerics.elementary import log
 class Elliptical(Copula):
     """A state holds each variable's mean given the known ones, and the sum of their squared innovations."""
 
-    correlation: Array
+    correlation: Leaf
     _own_axes: ClassVar[dict[str, int]] = {"correlation": 2}
 
     @classmethod
@@ -123,7 +124,7 @@ def _log_t(x: Array, df: Array) -> Array:
 class Student(Elliptical):
     """Student t copula with a `correlation` matrix and `df` degrees of freedom."""
 
-    df: Array = parameter(at_least(1), (2, 100), Warp(lambda df: -4 / df, lambda t: -4 / t))
+    df: Leaf = parameter(at_least(1), (2, 100), Warp(lambda df: -4 / df, lambda t: -4 / t))
 
     def _log_prob(self, z: Array) -> Array:
         # The t quantiles are held in units of the largest, so that none overflows.

@@ -12,6 +12,7 @@ from scipy import special
 
 from jaxcop.base.family import total
 from jaxcop.base.inputs import Scale, as_choice, as_count, as_key, is_normal
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import Interval, at_least
 from jaxcop.base.runtime import cast, is_traced
 from jaxcop.copulas.base import Copula, Next
@@ -28,8 +29,8 @@ class Empirical(Copula):
     beta(r, n + 1 - r) variables. `dof` is the effective number of parameters.
     """
 
-    ranks: Array
-    dof: Array
+    ranks: Leaf
+    dof: Leaf
     _own_axes: ClassVar[dict[str, int]] = {"ranks": 2}
 
     @classmethod

@@ -77,7 +77,7 @@ def require_eager(caller: str) -> None:
         )
 
 
-def complete_rows(missing: np.ndarray, caller: str) -> None:
+def complete_rows(missing: Any, caller: str) -> None:
     if missing.any():
         raise ValueError(
             f"{caller} needs complete rows, but {missing.sum()} have a missing value, the first being row "

@@ -116,7 +116,7 @@ def gathered(batches: list[tuple[slice, Any]]) -> Any:
 
 
 def observed(scores: Array, weights: Array) -> tuple[Array, ...]:
-    """An edge's rows of scores and its weights, with missing values replaced before they meet any arithmetic."""
+    """An edge's scores and weights, with missing values replaced before they meet any arithmetic."""
     present = ~jnp.isnan(scores[0] + scores[-1])
     return tuple(once(jnp.where(present, x, 0)) for x in (*scores, weights))
 

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.typing import ArrayLike
+from scipy import special
 
 from jaxcop import copulas, pairs
 from jaxcop.base.inputs import FEWEST_ROWS, Scale, as_choice, check_table
@@ -17,6 +18,7 @@ from jaxcop.fitting.joint import refine
 from jaxcop.fitting.select import fit_tree
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Span
+from jaxcop.pairs.registry import FAMILIES
 
 # Correlation matrices keep their eigenvalues above this, so that duplicated columns give a density.
 _LEAST_EIGENVALUE = 1e-4
@@ -98,7 +100,7 @@ def _shrunk(matrix: np.ndarray, n: int) -> np.ndarray:
 
 def _pooled_theta(name: str, rows: Span) -> float:
     """All pairs of an exchangeable copula share theta, so they make one long sample."""
-    family, (n, dim) = pairs.registry.FAMILIES[name], rows.high.shape
+    family, (n, dim) = FAMILIES[name], rows.high.shape
     low, high = copulas.FAMILIES[name]._parameters()["theta"].bounds
     edges = np.random.default_rng(0).permutation(np.transpose(np.triu_indices(dim, 1)))
     edges = edges[: max(min(_MOST_POOLED_ROWS // n, 8 * dim), 1)]
@@ -121,7 +123,7 @@ def _empirical(rows: Span) -> Empirical:
         missing, places = int(np.isnan(column).sum()), rng.permutation(n) + 1
         ranks[order, j] = np.r_[np.sort(places[missing:]), places[:missing]]
     copula, tried = Empirical(ranks, 0), rng.permutation(n)[:512]
-    scores = normal.checked_spans(*[ranks[tried] / (n + 1)] * 2, dim, "uniform").high
+    scores = special.ndtri(ranks[tried] / (n + 1)).astype(float_type())
     gaps = in_chunks(lambda z, own: _optimism(copula, z, own), scores, tried, sizes=[16])
     return Empirical(ranks, max(n * (float(np.mean(gaps)) - math.log(n / (n - 1))), 0))
 

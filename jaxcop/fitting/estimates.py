@@ -38,7 +38,7 @@ def _fit(rows: Array, job: tuple[Margin, Array, Array], _: Any) -> tuple[Margin,
     """One column's estimate and mean log-likelihood. `rows` holds its values and their shares."""
     (start, _, n), shares = job, RowWeights(rows[1], job[1])
     if start._solved:
-        return start, sum_terms(lambda x: [start._log_prob(x)], rows[:1], shares)[0]
+        return start, sum_terms(lambda x: [start._log_prob(x)], [rows[0]], shares)[0]
     names = list(start._parameters())
 
     def coordinates(margin: Margin) -> Array:
@@ -58,7 +58,7 @@ def _fit(rows: Array, job: tuple[Margin, Array, Array], _: Any) -> tuple[Margin,
         )
         for side in ends
     )
-    at = functools.partial(evaluate, lambda x, values: member(x)._log_prob(values), rows[:1], shares)
+    at = functools.partial(evaluate, lambda x, values: member(x)._log_prob(values), [rows[0]], shares)
     best = minimise(at, jnp.clip(coordinates(start), low, high), (low, high), _TOLERANCE / n)
     slack = _FAILURE / n + 10 * np.finfo(rows.dtype).eps
     return member(best.x), jnp.where(shortfall(best, (low, high)) < slack, -best.value, jnp.nan)
@@ -115,9 +115,14 @@ def estimate(
         values = tuple(np.asarray(getattr(stack, name), float) for name in stack._parameters())
         with np.errstate(all="ignore"):
             values = family._own_parameters(np, *values) if issubclass(family, Transformed) else values
-        parameters, valid = dict(zip(family._parameters(), values, strict=True)), np.isfinite(mean)
+        parameters, valid = (
+            dict(zip(family._parameters(), map(narrowed, values), strict=True)),
+            np.isfinite(mean),
+        )
         for name, domain in family._domains().items():
-            valid &= domain.contains(narrowed(parameters[name]))
+            valid &= domain.contains(parameters[name]) & (
+                np.abs(parameters[name]) < np.finfo(float_type()).max
+            )
         found[family] = Estimates(
             parameters, np.where(valid, (mean + log_slope) * sizes[wanted[family]], np.nan)
         )

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import typing
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -72,7 +73,7 @@ def refine(
         theta = _descend(optimizer or _adam(steps), rebuild, theta, batches, steps)
     refined = rebuild(theta)
     before, after = (share @ np.asarray(_log_prob(each, scores)) for each in (model, refined))
-    return refined if after > before else model
+    return typing.cast(M, refined if after > before else model)
 
 
 def _rows(model: Any, data: Any, lower: Any, scale: Scale) -> np.ndarray:

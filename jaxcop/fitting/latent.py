@@ -1,8 +1,8 @@
 """Points that stand in for spans, so that the screen and the kernel estimator serve discrete data too.
 
-Each edge first gets a Gaussian copula by its exact likelihood. Points are then drawn inside the spans from that
-copula, with fixed random numbers. By Jensen's inequality, what another copula gains over the Gaussian on these
-points is a lower bound on what it gains on the spans.
+Each edge first gets a Gaussian copula by its exact likelihood. Points are then drawn inside the spans from
+that copula, with fixed random numbers. By Jensen's inequality, what another copula gains over the Gaussian on
+these points is a lower bound on what it gains on the spans.
 """
 
 from typing import Any, NamedTuple

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +56,7 @@ def evaluate(
     pairs = np.triu_indices(len(x))
 
     def terms(*rows: Array) -> list[Array]:
-        def along(unit: Array) -> tuple[Array, Array]:
+        def along(unit: Any) -> tuple[Array, Array]:
             return jax.jvp(lambda x: log_prob(x, *rows), (x,), (unit,))
 
         value, slopes = jax.vmap(along, out_axes=(None, 0))(np.eye(len(x), dtype=x.dtype))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax.typing import ArrayLike
 from scipy import special
@@ -120,12 +121,12 @@ def fit_margin(
     bounds: tuple[float | None, float | None] | None = None,
     atoms: Sequence[float] | None = None,
 ) -> Any:
-    """The best margin for the values `x`, by maximum likelihood. For a table, a list with one for each column.
+    """The best margin for the values `x`, by maximum likelihood; for a table, a list of them.
 
     Args:
         x: Numbers of shape `(n,)` or `(n, d)`. NaN is missing, and the other values are used.
-        families: A name, a `Margin` class, or a list of them; `"classic"`, `"parametric"`; or `"all"`, which also
-            finds whole numbers, atoms and bounds, and never gives a new value -inf.
+        families: A name, a `Margin` class, or a list of them; `"classic"`, `"parametric"`; or `"all"`, which
+            also finds whole numbers, atoms and bounds, and never gives a new value -inf.
         criterion: `"aic"` or `"bic"`.
         bounds: `(low, high)`, past which the margin may put no probability. None is no bound.
         atoms: Values, such as 0, that get a probability of their own beside a continuous family.
@@ -142,7 +143,8 @@ def rank_columns(columns: Sequence[np.ndarray], requests: Sequence[Request], cri
         profiles = parallel_map(lambda pair: _profile(*pair), list(zip(columns[start:], asked, strict=False)))
         entries = _parametric(profiles, asked)
         rankings += [_choose(*column, criterion) for column in zip(profiles, asked, entries, strict=True)]
-    return rankings
+    best = jax.device_put([ranking.best for ranking in rankings])
+    return [Ranking(ranking.candidates, margin) for ranking, margin in zip(rankings, best, strict=True)]
 
 
 def _profile(x: np.ndarray, request: Request) -> Profile:
@@ -152,7 +154,8 @@ def _profile(x: np.ndarray, request: Request) -> Profile:
         raise ValueError(f"{request.label} has no values: all are missing. Leave it out.")
     if (size := np.abs(x).max()) > most or 0 < size < 1 / most:
         raise ValueError(
-            f"{request.label} has values of size {size:.3g}, beyond what {float_type()} can model. Rescale it."
+            f"{request.label} has values of size {size:.3g}, beyond what {float_type()} can model. Rescale "
+            "it."
         )
     if request.bounds and not request.bounds[0] <= x.min() <= x.max() <= request.bounds[1]:
         raise ValueError(
@@ -195,17 +198,24 @@ def _obstacle(family: type[Margin], column: Profile, request: Request) -> str:
     for value in (
         value for value in (values[0], values[-1]) if not family._support.contains(column.narrow(value))
     ):
-        return f"support: {round(value) if column.rounded else value:.10g} is at or past an end of {family._support}"
+        shown = round(value) if column.rounded else value
+        return f"support: {shown:.10g} is at or past an end of {family._support}"
     return "support: all values are 0" if counting and not values.any() else ""
 
 
 def _continuous(family: type[Margin], column: Profile, fit: tuple[float, float], build: Any) -> _Entry:
-    totals = (own + shared for own, shared in zip(fit, column.atoms_fit, strict=True))
-    return _Entry(Candidate(family.__name__.lower(), column.rows, *totals), build)
+    count, log_likelihood = column.atoms_fit
+    return _Entry(
+        Candidate(family.__name__.lower(), column.rows, fit[0] + count, fit[1] + log_likelihood), build
+    )
 
 
 def _skipped(family: type[Margin], column: Profile, reason: str) -> _Entry:
     return _Entry(Candidate(family.__name__.lower(), column.rows, skipped=reason))
+
+
+def _member(family: type[Margin], parameters: dict[str, np.ndarray], place: int) -> Margin:
+    return family._unchecked(**{name: values[place, ...] for name, values in parameters.items()})
 
 
 def _parametric(columns: Sequence[Profile], requests: Sequence[Request]) -> list[dict[type[Margin], _Entry]]:
@@ -225,7 +235,7 @@ def _parametric(columns: Sequence[Profile], requests: Sequence[Request]) -> list
         for family, (parameters, log_likelihood) in estimate(list(tallies.values()), wanted).items():
             for place, j in enumerate(numbers[row] for row in wanted[family]):
                 fit = len(parameters), float(log_likelihood[place])
-                build = functools.partial(family, **{name: each[place] for name, each in parameters.items()})
+                build = functools.partial(_member, family, parameters, place)
                 if np.isnan(fit[1]):
                     entries[j][family] = _skipped(family, columns[j], "no convergence")
                 elif counting:
@@ -268,7 +278,7 @@ def _leak(margin: Margin, bounds: Bounds) -> float:
         or bounds[0] <= margin._support.low < margin._support.high <= bounds[1]
     ):
         return 0.0
-    low, high = np.asarray(margin.cdf(bounds, scale="normal"), float)
+    low, high = np.asarray(margin.cdf(np.array(bounds), scale="normal"), float)
     return float(special.ndtr(low) * (not margin.discrete or bounds[0] > 0) + special.ndtr(-high))
 
 
@@ -286,7 +296,8 @@ def _choose(
         if (build := by_name[candidates[0].family].build) is None:
             reasons = "; ".join(f"{each.family} ({each.skipped})" for each in candidates)
             raise ValueError(
-                f"No family that was asked for fits {request.label}: {reasons}. Name another, or let jaxcop choose."
+                f"No family that was asked for fits {request.label}: {reasons}. Name another, or let jaxcop "
+                "choose."
             )
         margin = build()
         if not (request.automatic or request.bounds) or (leak := _leak(margin, column.bounds)) <= _LEAK:

@@ -73,8 +73,8 @@ def fit_vine(
             None keeps all.
         structure: The trees to use. By default each is the maximum spanning tree of the `criterion`.
         weights: One for each row, at least 0. Only their ratios matter.
-        lower: For discrete data, the left limits F(x-); see `discrete_obs`. They equal `u` where a variable is
-            continuous.
+        lower: For discrete data, the left limits F(x-); see `discrete_obs`. They equal `u` where a variable
+            is continuous.
         criterion: `"tau"`, `"spearman"`, `"correlation"` (of normal scores) or `"information"`, which also
             sees dependence that is not monotone. `"auto"` is the last if the kernel is among the families,
             and `"tau"` otherwise.

@@ -18,10 +18,10 @@ _DATE = re.compile(r"\s*(\d{4}[-/]\d\d?([-/]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|
 
 
 class Column(NamedTuple):
-    """`type` is "continuous", "mixed" (continuous with atoms), "integer", "ordinal", "categorical" or "constant".
+    """`type` is "continuous", "mixed" (with atoms), "integer", "ordinal", "categorical" or "constant".
 
-    A column with `labels` has a margin on their places 0, 1, ... Arrays hold those places too, unless the labels
-    are numbers.
+    A column with `labels` has a margin on their places 0, 1, ... Arrays hold those places too, unless the
+    labels are numbers.
     """
 
     name: Hashable
@@ -45,8 +45,8 @@ class Column(NamedTuple):
                 return labels.index(form)
         raise ValueError(
             f"column {self.name!r} holds {label!r}, a category that the fit did not see. It knows "
-            f"{_listed(labels)}. Map it to one of those, mark it as missing, or refit with a categorical dtype that "
-            "declares it."
+            f"{_listed(labels)}. Map it to one of those, mark it as missing, or refit with a categorical "
+            "dtype that declares it."
         )
 
     def encoded(self, raw: Raw, named: bool) -> np.ndarray:
@@ -57,8 +57,8 @@ class Column(NamedTuple):
         if raw.labels is None and self.numbers is None and not named:
             if not (known := np.isin(raw.values, np.arange(len(self.labels or ()))) | ~present).all():
                 raise ValueError(
-                    f"In an array, column {self.name!r} must hold places in {_listed(self.labels or ())}, counted "
-                    f"from 0, but holds {raw.values[~known][0]:g}."
+                    f"In an array, column {self.name!r} must hold places in {_listed(self.labels or ())}, "
+                    f"counted from 0, but holds {raw.values[~known][0]:g}."
                 )
             return raw.values
         seen, index = np.unique(raw.values[present], return_inverse=True)
@@ -171,6 +171,6 @@ def check_text(name: Hashable, raw: Raw) -> None:
             )
     if len(labels) > max(len(present) / 2, 5):
         raise ValueError(
-            f"column {name!r} looks like an identifier: its {len(present)} values have {len(labels)} different "
-            f"texts, such as {labels[0]!r}. Leave it out. {remedy}"
+            f"column {name!r} looks like an identifier: its {len(present)} values have {len(labels)} "
+            f"different texts, such as {labels[0]!r}. Leave it out. {remedy}"
         )

@@ -52,13 +52,14 @@ def fit(
     """Fit a margin to each column of a table, and then a copula to them all.
 
     Args:
-        data: A data frame, a mapping of columns, or an array of shape `(n, d)`. Each margin and each edge uses
-            the rows that it has, which assumes that values are missing completely at random.
+        data: A data frame, a mapping of columns, or an array of shape `(n, d)`. Each margin and each edge
+            uses the rows that it has, which assumes that values are missing completely at random.
         margins: `"auto"`; the `families` of `fit_margin`, for every numeric column; or a mapping from some
             columns' names to such families, to a fixed margin, or to a function that fits one to the values.
         copula: `"vine"`, a family of `fit_copula`, a list of these to compare, `"all"`, or a fixed copula.
-        types: Overrides for some columns: `"continuous"`, `"integer"`, `"ordinal"` (the values seen, in order),
-            `"categorical"` (in no order), or `"discrete"` (integer if it can be, and otherwise ordinal).
+        types: Overrides for some columns: `"continuous"`, `"integer"`, `"ordinal"` (the values seen, in
+            order), `"categorical"` (in no order), or `"discrete"` (integer if it can be, and otherwise
+            ordinal).
         criterion: `"aic"` or `"bic"`, for choosing margins and comparing copulas.
         families, truncate, structure, progress: As in `fit_vine`. A structure counts the columns from 0.
     """
@@ -181,8 +182,8 @@ def _typed(name: Hashable, raw: Raw, kind: str | None) -> tuple[Column, np.ndarr
         return Column(name, storage=storage, whole=whole and kind != "continuous"), raw.values, kind
     if kind in ("continuous", "integer") or (kind == "ordinal" and not storage.ordered):
         raise ValueError(
-            f"column {name!r} holds categories, so its type cannot be {kind!r}. Convert it to numbers, or to an "
-            "ordered categorical dtype."
+            f"column {name!r} holds categories, so its type cannot be {kind!r}. Convert it to numbers, or "
+            "to an ordered categorical dtype."
         )
     if storage.ordered and kind != "categorical":
         column = Column(name, labels=storage.categories, storage=storage)
@@ -247,7 +248,7 @@ def _own_margin(choice: Any, x: np.ndarray, label: str) -> Margin:
         raise TypeError(
             f"The margin for {label} must be a family's name, a margin or a function, not {choice!r}."
         )
-    fitted: Any = choice.fit(x) if hasattr(choice, "fit") else choice(x)
+    fitted: Any = getattr(choice, "fit", choice)(x)
     # SciPy's families return their parameters.
     return Custom(choice(*fitted), len(fitted)) if isinstance(fitted, tuple) else as_margin(fitted)
 

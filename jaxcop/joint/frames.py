@@ -37,6 +37,7 @@ class Source:
 
     def __init__(self, data: Any) -> None:
         self.library: str | None = None
+        self.columns: dict[Any, Any]
         self.named = (
             isinstance(data, Mapping) or hasattr(data, "columns") or nw.dependencies.is_into_dataframe(data)
         )
@@ -51,8 +52,8 @@ class Source:
             array = _as_array(data)
             if not array.ndim:
                 raise TypeError(
-                    f"data must be an array or a data frame, but is {data!r}. jaxcop reads no files: load the "
-                    "table first, for example with pandas.read_csv."
+                    f"data must be an array or a data frame, but is {data!r}. jaxcop reads no files: load "
+                    "the table first, for example with pandas.read_csv."
                 )
             self.columns = dict(enumerate(np.moveaxis(array, -1, 0)))
 
@@ -72,8 +73,8 @@ class Source:
         raw = _read_series(column, label) if isinstance(column, nw.Series) else _read_array(column, label)
         if np.isinf(raw.values).any():
             raise ValueError(
-                f"{label} holds an infinity in row {np.isinf(raw.values).argmax()}. Replace it by a finite value, "
-                "or by NaN if it stands for a missing one."
+                f"{label} holds an infinity in row {np.isinf(raw.values).argmax()}. Replace it by a finite "
+                "value, or by NaN if it stands for a missing one."
             )
         return raw
 
@@ -91,7 +92,8 @@ def _as_array(data: Any) -> np.ndarray:
 
 def _refuse_dates(label: str) -> None:
     raise TypeError(
-        f"{label} holds dates or times. Convert them to numbers, such as days since the first, or leave it out."
+        f"{label} holds dates or times. Convert them to numbers, such as days since the first, or leave it "
+        "out."
     )
 
 

@@ -74,10 +74,10 @@ def as_copula(copula: Any) -> Vine | Copula:
 
 
 class Joint(Model):
-    """Margins joined by a copula: a distribution of rows in the data's own units. `jaxcop.fit` makes one.
+    """Margins joined by a copula: a distribution in the data's own units. `jaxcop.fit` makes one.
 
-    `margins` is a list, or a mapping from the columns' names. Methods take frames, whose columns are matched by
-    name, and arrays of shape `(..., dim)`.
+    `margins` is a list, or a mapping from the columns' names. Methods take frames, whose columns are matched
+    by name, and arrays of shape `(..., dim)`.
     """
 
     parts: tuple[Margin, ...]

@@ -18,7 +18,7 @@ def by_frequency(codes: np.ndarray) -> np.ndarray:
 
 
 def order_categories(columns: Sequence[np.ndarray], unordered: Sequence[int]) -> dict[int, np.ndarray]:
-    """For each `unordered` column, whose codes count `by_frequency`, the codes in the order that a copula needs.
+    """An order for the codes of each `unordered` column, which count `by_frequency`.
 
     It is that of the categories' first principal component among the other columns, so that dependence is as
     nearly monotone as one order can make it.

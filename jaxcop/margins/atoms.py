@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import Interval, at_least
 from jaxcop.base.runtime import cast, is_traced
-from jaxcop.margins.base import Margin, Reading, location
+from jaxcop.margins.base import Margin, Reading, compiled, location
 from jaxcop.margins.wrappers import Wrapper
 from jaxcop.numerics import normal
 
@@ -34,15 +35,15 @@ def _check_table(margin: Margin, values: str, masses: str) -> None:
             f"{name} needs one of {masses} for each of {values}, but their shapes are {shares.shape} and "
             f"{points.shape}."
         )
-    if not is_traced(points) and (np.diff(np.asarray(points)) <= 0).any():
+    if not is_traced(points) and (np.diff(np.asarray(points, float)) <= 0).any():
         raise ValueError(f"{name}'s {values} must increase strictly in {points.dtype}. Sort them.")
 
 
 class Categorical(Margin):
     """The increasing `values`, by default 0, 1, ..., with probabilities `probs`."""
 
-    probs: Array
-    values: Array = None  # pyright: ignore[reportAssignmentType]
+    probs: Leaf
+    values: Leaf = None
     _own_axes: ClassVar[dict[str, int]] = {"probs": 1, "values": 1}
 
     def __post_init__(self) -> None:
@@ -87,7 +88,7 @@ class Categorical(Margin):
         p = jnp.where(self._at(self.values, index) == x, self._at(self.probs, index), 0)
         return jnp.where(p > 0, _log(p), -jnp.inf)
 
-    @jax.jit
+    @compiled
     def _scores(self, x: Array) -> tuple[Array, Array]:
         self = cast(self)
         places = (jnp.searchsorted(self.values, x, side) for side in ("left", "right"))
@@ -123,7 +124,7 @@ def _from_log_odds(odds: Array) -> Array:
 class PointMass(Margin):
     """A variable that is always `value`."""
 
-    value: Array = location()
+    value: Leaf = location()
 
     @property
     def _lattice(self) -> bool:
@@ -136,7 +137,7 @@ class PointMass(Margin):
     def _log_prob(self, x: Array) -> Array:
         return jnp.where(x == self.value, 0 * x, -jnp.inf)
 
-    @jax.jit
+    @compiled
     def _scores(self, x: Array) -> tuple[Array, Array]:
         self = cast(self)
         sides = (jnp.where(past, 1, -1).astype(x.dtype) for past in (x > self.value, x >= self.value))
@@ -153,8 +154,8 @@ class PointMass(Margin):
 class Inflated(Wrapper):
     """Each of the increasing `atoms` with its probability in `masses`, and otherwise a draw from `base`."""
 
-    atoms: Array
-    masses: Array
+    atoms: Leaf
+    masses: Leaf
     _own_axes: ClassVar[dict[str, int]] = {"atoms": 1, "masses": 1}
 
     @classmethod
@@ -211,7 +212,7 @@ class Inflated(Wrapper):
 
     @jax.jit
     def _unmix(self, z: Array, lower: Array, upper: Array) -> tuple[Array, Array, Array]:
-        """Whether z is in an atom, whose scores run from `lower` to `upper`; which; and else the base's score."""
+        """Whether z is in one of the atoms' spans; which atom that is; and otherwise the base's score."""
         self = cast(self)
         lower, upper = (jnp.moveaxis(end, 0, -1) for end in (lower, upper))
         within, passed = (lower < z[..., None]) & (z[..., None] <= upper), upper < z[..., None]

@@ -1,6 +1,7 @@
 """The interface of margins, and what a family must supply."""
 
 import math
+import typing
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -17,8 +18,15 @@ from jaxcop.base.runtime import cast, float_type, in_chunks, is_eager, narrowed
 from jaxcop.numerics import normal
 from jaxcop.numerics.sampling import draw_scores
 
+F = typing.TypeVar("F", bound=Callable[..., Any])
+
 POSITIVE = Interval(0)
 UNIT = Interval(0, 1)
+
+
+def compiled(method: F) -> F:
+    """`jax.jit` on a method that subclasses may replace with a plain one."""
+    return typing.cast(F, jax.jit(method))
 
 
 def location() -> Any:
@@ -106,20 +114,21 @@ class Margin(Family):
     # The next four take any values. A margin that is built on another replaces them, and calls the other's,
     # so that outside `jit` each family is compiled once, however it is wrapped.
 
-    @jax.jit
+    @compiled
     def _density(self, x: Array) -> Array:
         self = cast(self)
         inside, safe = self._inside(x)
         return self._spoiled(jnp.where(inside, self._log_prob(safe), -jnp.inf), x)
 
-    @jax.jit
+    @compiled
     def _scores(self, x: Array) -> tuple[Array, Array]:
         self = cast(self)
         inside, safe = self._inside(x)
         z = jnp.where(inside, normal.saturate(self._score(safe)), jnp.sign(x - safe) * normal.far())
-        return (self._spoiled(z, x),) * 2
+        z = self._spoiled(z, x)
+        return z, z
 
-    @jax.jit
+    @compiled
     def _values(self, z: Array) -> Array:
         self = cast(self)
         x, most = self._quantile(jnp.where(jnp.isnan(z), 0, z)), np.finfo(z.dtype).max
@@ -195,7 +204,7 @@ class Margin(Family):
         p = as_numbers(p, "p")
         if not is_normal(scale) and isinstance(p, np.ndarray):
             Interval(0, 1, "[]").check(p[~np.isnan(p)], "p")
-        rows, are_scores = normal.checked_rows(p[..., None], 1, scale)
+        rows, are_scores = normal.checked_rows(np.reshape(p, (*np.shape(p), 1)), 1, scale)
         convert = _scores_of[are_scores, self.discrete and not is_normal(scale)]
         return self._widen(jnp.asarray(self._apply(lambda p: self._values(convert(p)), rows[..., 0])))
 

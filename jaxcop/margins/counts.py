@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import LOGIT, Interval, at_least, parameter
 from jaxcop.base.runtime import cast
 from jaxcop.margins.atoms import mixed_score
-from jaxcop.margins.base import Margin, Sample, positive
+from jaxcop.margins.base import Margin, Sample, compiled, positive
 from jaxcop.numerics import gamma, normal
 from jaxcop.numerics.elementary import log
 
@@ -33,7 +33,7 @@ class Count(Margin):
         inside = self._support.contains(x) & (x == jnp.floor(x))
         return inside, lax.stop_gradient(jnp.where(inside, jnp.minimum(x, normal.far()), 0))
 
-    @jax.jit
+    @compiled
     def _scores(self, x: Array) -> tuple[Array, Array]:
         self = cast(self)
         x = jnp.broadcast_to(x, jnp.broadcast_shapes(x.shape, self.batch_shape))
@@ -71,7 +71,7 @@ class Count(Margin):
 class Poisson(Count):
     """P(k) = mean^k exp(-mean) / k!."""
 
-    mean: Array = positive()
+    mean: Leaf = positive()
     _solved = True
 
     # The count is at most k when the (k + 1)th arrival, which is gamma, comes after time `mean`.
@@ -91,10 +91,10 @@ class Poisson(Count):
 
 
 class NegativeBinomial(Count):
-    """A Poisson count whose rate is gamma with this `mean` and `shape`: the variance is mean + mean² / shape."""
+    """Poisson, with a gamma rate of this `mean` and `shape`. The variance is mean + mean² / shape."""
 
-    mean: Array = positive()
-    shape: Array = positive(1e-4, 1e6)
+    mean: Leaf = positive()
+    shape: Leaf = positive(1e-4, 1e6)
 
     # P(X <= k) is the cdf of beta(shape, k + 1) at shape / (shape + mean).
 
@@ -147,8 +147,8 @@ class _ZeroInflated(Count):
 class ZeroInflatedPoisson(_ZeroInflated):
     """0 with probability `zero`, and otherwise Poisson with this `mean`."""
 
-    mean: Array = positive()
-    zero: Array = _share_of_zeros()
+    mean: Leaf = positive()
+    zero: Leaf = _share_of_zeros()
 
     def _plain(self) -> Count:
         return Poisson._unchecked(mean=self.mean)
@@ -161,9 +161,9 @@ class ZeroInflatedPoisson(_ZeroInflated):
 class ZeroInflatedNegativeBinomial(_ZeroInflated):
     """0 with probability `zero`, and otherwise negative binomial with this `mean` and `shape`."""
 
-    mean: Array = positive()
-    shape: Array = positive(1e-4, 1e6)
-    zero: Array = _share_of_zeros()
+    mean: Leaf = positive()
+    shape: Leaf = positive(1e-4, 1e6)
+    zero: Leaf = _share_of_zeros()
 
     def _plain(self) -> Count:
         return NegativeBinomial._unchecked(mean=self.mean, shape=self.shape)

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcop.base.family import total
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import Interval, at_least
 from jaxcop.base.runtime import is_traced
 from jaxcop.margins.base import POSITIVE, Margin
@@ -22,13 +23,13 @@ class Kernel(Margin):
     `dof` is the effective number of parameters.
     """
 
-    knots: Array
-    heights: Array
-    tail_mass: Array
-    tail_scale: Array
-    tail_shape: Array
-    bounds: Array
-    dof: Array
+    knots: Leaf
+    heights: Leaf
+    tail_mass: Leaf
+    tail_scale: Leaf
+    tail_shape: Leaf
+    bounds: Leaf
+    dof: Leaf
     _own_axes: ClassVar[dict[str, int]] = dict.fromkeys(
         ["knots", "heights", "tail_mass", "tail_scale", "tail_shape", "bounds"], 1
     )

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 from scipy import special
 
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import at_least
 from jaxcop.margins.base import POSITIVE, UNIT, Margin, Sample, positive
 from jaxcop.numerics import gamma, normal
@@ -24,7 +25,7 @@ def _from_hazard(hazard: Array) -> Array:
 class Exponential(Margin):
     """The cdf is 1 - exp(-rate x)."""
 
-    rate: Array = positive()
+    rate: Leaf = positive()
     _support = at_least(0)
     _solved = True
 
@@ -45,7 +46,7 @@ class Exponential(Margin):
 class Rayleigh(Margin):
     """The cdf is 1 - exp(-(x / scale)² / 2)."""
 
-    scale: Array = positive()
+    scale: Leaf = positive()
     _support = POSITIVE
     _solved = True
 
@@ -66,8 +67,8 @@ class Rayleigh(Margin):
 class Pareto(Margin):
     """The cdf is 1 - (scale / x)^shape, from x = `scale` on. A fit puts `scale` at the least value."""
 
-    shape: Array = positive()
-    scale: Array = positive()
+    shape: Leaf = positive()
+    scale: Leaf = positive()
     _support = POSITIVE
     _solved = True
 
@@ -126,8 +127,8 @@ def _log_ratio(x: Array, reference: Array) -> Array:
 class Gamma(LogConcave):
     """The density is proportional to x^(shape - 1) exp(-rate x)."""
 
-    shape: Array = positive()
-    rate: Array = positive()
+    shape: Leaf = positive()
+    rate: Leaf = positive()
     _support = POSITIVE
     _solved = True
 
@@ -155,8 +156,8 @@ class Gamma(LogConcave):
 class InverseGaussian(LogConcave):
     """The density is sqrt(shape / (2 pi x³)) exp(-shape (x - mean)² / (2 mean² x))."""
 
-    mean: Array = positive()
-    shape: Array = positive()
+    mean: Leaf = positive()
+    shape: Leaf = positive()
     _support = POSITIVE
     _solved = True
 
@@ -188,8 +189,8 @@ class InverseGaussian(LogConcave):
 class Beta(LogConcave):
     """The density is proportional to x^(a - 1) (1 - x)^(b - 1)."""
 
-    a: Array = positive()
-    b: Array = positive()
+    a: Leaf = positive()
+    b: Leaf = positive()
     _support = UNIT
 
     def _log_density(self) -> gamma.LogDensity:
@@ -211,8 +212,8 @@ class Beta(LogConcave):
 class Kumaraswamy(Margin):
     """The cdf is 1 - (1 - x^a)^b."""
 
-    a: Array = positive()
-    b: Array = positive()
+    a: Leaf = positive()
+    b: Leaf = positive()
     _support = UNIT
 
     def _hazard(self, x: Array) -> Positive:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import above, at_least, parameter
 from jaxcop.margins.base import Margin, Sample, location, positive
 from jaxcop.numerics import normal, student
@@ -49,8 +50,8 @@ class LocationScale(Margin):
 class Normal(LocationScale):
     """The normal distribution with mean `loc` and standard deviation `scale`."""
 
-    loc: Array = location()
-    scale: Array = positive()
+    loc: Leaf = location()
+    scale: Leaf = positive()
     _solved = True
 
     def _standard_log_prob(self, t: Array) -> Array:
@@ -70,8 +71,8 @@ class Normal(LocationScale):
 class Laplace(LocationScale):
     """The density is exp(-|t|) / 2."""
 
-    loc: Array = location()
-    scale: Array = positive()
+    loc: Leaf = location()
+    scale: Leaf = positive()
     _solved = True
 
     def _standard_log_prob(self, t: Array) -> Array:
@@ -92,8 +93,8 @@ class Laplace(LocationScale):
 class Logistic(LocationScale):
     """The cdf is 1 / (1 + exp(-t))."""
 
-    loc: Array = location()
-    scale: Array = positive()
+    loc: Leaf = location()
+    scale: Leaf = positive()
 
     def _standard_log_prob(self, t: Array) -> Array:
         return -magnitude(t) - 2 * softplus(-magnitude(t)).value
@@ -113,8 +114,8 @@ class Logistic(LocationScale):
 class Gumbel(LocationScale):
     """The distribution of maxima, with cdf exp(-exp(-t))."""
 
-    loc: Array = location()
-    scale: Array = positive()
+    loc: Leaf = location()
+    scale: Leaf = positive()
 
     def _standard_log_prob(self, t: Array) -> Array:
         return -t - jnp.exp(-t)
@@ -143,9 +144,9 @@ def _degrees_of_freedom() -> Any:
 class Student(LocationScale):
     """Student's t with `df` degrees of freedom."""
 
-    df: Array = _degrees_of_freedom()
-    loc: Array = location()
-    scale: Array = positive()
+    df: Leaf = _degrees_of_freedom()
+    loc: Leaf = location()
+    scale: Leaf = positive()
 
     def _standard_log_prob(self, t: Array) -> Array:
         fall = (self.df + 1) / 2 * student.root_of(t, self.df) ** 2
@@ -169,10 +170,10 @@ class SkewStudent(LocationScale):
     half by 1 / `skew`.
     """
 
-    df: Array = _degrees_of_freedom()
-    skew: Array = positive(0.05, 20)
-    loc: Array = location()
-    scale: Array = positive()
+    df: Leaf = _degrees_of_freedom()
+    skew: Leaf = positive(0.05, 20)
+    loc: Leaf = location()
+    scale: Leaf = positive()
 
     def _half(self, left: Array) -> tuple[Student, Array, Array]:
         """The plain t; that half's stretch; and the log of twice its probability."""

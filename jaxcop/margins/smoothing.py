@@ -1,7 +1,8 @@
 """The estimator behind the kernel margins. It runs on the host, in the data's own precision.
 
-Values are binned on several warped axes. On each, a ladder of reflecting Gaussian smooths, plain and with their
-leading bias removed, is mixed with the weights that maximise the leave-one-out likelihood. The best axis wins.
+Values are binned on several warped axes. On each, a ladder of reflecting Gaussian smooths, plain and with
+their leading bias removed, is mixed with the weights that maximise the leave-one-out likelihood. The best
+axis wins.
 """
 
 import functools

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import Interval
 from jaxcop.margins.base import POSITIVE, UNIT, Margin, location, positive
 from jaxcop.margins.positive import Gamma
@@ -66,40 +67,40 @@ class Transformed(Margin):
 class LogNormal(Transformed):
     """log(x) is normal with mean `mu` and standard deviation `sigma`."""
 
-    mu: Array = location()
-    sigma: Array = positive()
+    mu: Leaf = location()
+    sigma: Leaf = positive()
     _link, _plain = _LOG, Normal
 
 
 class LogitNormal(Transformed):
     """log(x / (1 - x)) is normal with mean `mu` and standard deviation `sigma`."""
 
-    mu: Array = location()
-    sigma: Array = positive()
+    mu: Leaf = location()
+    sigma: Leaf = positive()
     _link, _plain, _support = _LOGIT, Normal, UNIT
 
 
 class InverseGamma(Transformed):
     """The density is proportional to x^(-shape - 1) exp(-scale / x)."""
 
-    shape: Array = positive()
-    scale: Array = positive()
+    shape: Leaf = positive()
+    scale: Leaf = positive()
     _link, _plain = _RECIPROCAL, Gamma
 
 
 class LogGamma(Transformed):
     """log(x) is gamma with this `shape` and `rate`, so x > 1."""
 
-    shape: Array = positive()
-    rate: Array = positive()
+    shape: Leaf = positive()
+    rate: Leaf = positive()
     _link, _plain, _support = _LOG, Gamma, Interval(1)
 
 
 class _Power(Transformed):
     """(x / scale)^shape has a standard distribution."""
 
-    shape: Array = positive()
-    scale: Array = positive()
+    shape: Leaf = positive()
+    scale: Leaf = positive()
 
     def _plain_parameters(self) -> tuple[Any, ...]:
         return self._link.forward(jnp, self.scale), 1 / self.shape

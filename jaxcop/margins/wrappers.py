@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.module import static
+from jaxcop.base.module import Leaf, static
 from jaxcop.base.parameters import Interval
 from jaxcop.base.runtime import cast, float_type, is_traced
 from jaxcop.margins.base import POSITIVE, Margin, Reading
@@ -127,8 +127,8 @@ class Guarded(Wrapper):
     quantiles and the samples are those of the base.
     """
 
-    centre: Array
-    spread: Array
+    centre: Leaf
+    spread: Leaf
 
     @classmethod
     def _domains(cls) -> dict[str, Interval]:

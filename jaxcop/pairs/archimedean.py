@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import around, at_least, parameter
 from jaxcop.numerics import normal
 from jaxcop.numerics.logspace import Positive, Term, log1p_over, log_expm1, log_exprel, log_sum, softplus
@@ -62,7 +63,7 @@ def upper_tail(theta: Array) -> Array:
 class Clayton(Archimedean):
     """Clayton copula, φ(u) = (u^-theta - 1) / theta, with lower tail dependence."""
 
-    theta: Array = parameter(at_least(0), (1e-6, 28), around(0, 0.7), 56)
+    theta: Leaf = parameter(at_least(0), (1e-6, 28), around(0, 0.7), 56)
     rotation: int = unrotated()
 
     def _generator(self, u: Score) -> Generated:
@@ -83,7 +84,7 @@ class Clayton(Archimedean):
 class Gumbel(Archimedean):
     """Gumbel copula, φ(u) = (-log u)^theta, with upper tail dependence."""
 
-    theta: Array = parameter(at_least(1), (1, 50), around(1, 0.3), 64)
+    theta: Leaf = parameter(at_least(1), (1, 50), around(1, 0.3), 64)
     rotation: int = unrotated()
 
     def _generator(self, u: Score) -> Generated:
@@ -110,7 +111,7 @@ class Gumbel(Archimedean):
 class Joe(Archimedean):
     """Joe copula, φ(u) = -log(1 - (1 - u)^theta), with upper tail dependence."""
 
-    theta: Array = parameter(at_least(1), (1, 30), around(1, 0.4), 56)
+    theta: Leaf = parameter(at_least(1), (1, 30), around(1, 0.4), 56)
     rotation: int = unrotated()
 
     def _generator(self, u: Score) -> Generated:

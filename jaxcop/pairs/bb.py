@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import Interval, around, at_least, parameter
 from jaxcop.numerics.logspace import Positive, complement, log1mexp, log_sum, softplus
 from jaxcop.numerics.normal import Score
@@ -16,8 +17,8 @@ from jaxcop.pairs.rotatable import unrotated
 class BB1(Archimedean):
     """Clayton-Gumbel copula, φ(u) = (u^-theta - 1)^delta, dependent in both tails."""
 
-    theta: Array = parameter(at_least(0), (1e-6, 7), around(0, 0.3), 13)
-    delta: Array = parameter(at_least(1), (1, 7), around(1, 0.2), 16)
+    theta: Leaf = parameter(at_least(0), (1e-6, 7), around(0, 0.3), 13)
+    delta: Leaf = parameter(at_least(1), (1, 7), around(1, 0.2), 16)
     rotation: int = unrotated()
 
     def _generator(self, u: Score) -> Generated:
@@ -33,8 +34,8 @@ class BB1(Archimedean):
 class BB6(Archimedean):
     """Joe-Gumbel copula, φ(u) = (-log(1 - (1 - u)^theta))^delta, with upper tail dependence."""
 
-    theta: Array = parameter(at_least(1), (1, 6), around(1, 0.3), 10)
-    delta: Array = parameter(at_least(1), (1, 8), around(1, 0.2), 14)
+    theta: Leaf = parameter(at_least(1), (1, 6), around(1, 0.3), 10)
+    delta: Leaf = parameter(at_least(1), (1, 8), around(1, 0.2), 14)
     rotation: int = unrotated()
 
     def _generator(self, u: Score) -> Generated:
@@ -47,8 +48,8 @@ class BB6(Archimedean):
 class BB7(Archimedean):
     """Joe-Clayton copula, φ(u) = (1 - (1 - u)^theta)^-delta - 1, dependent in both tails."""
 
-    theta: Array = parameter(at_least(1), (1, 6), around(1, 0.2), 13)
-    delta: Array = parameter(at_least(0), (0.01, 25), around(0, 0.3), 16)
+    theta: Leaf = parameter(at_least(1), (1, 6), around(1, 0.2), 13)
+    delta: Leaf = parameter(at_least(0), (0.01, 25), around(0, 0.3), 16)
     rotation: int = unrotated()
 
     def _generator(self, u: Score) -> Generated:
@@ -61,8 +62,8 @@ class BB7(Archimedean):
 class BB8(Archimedean):
     """Joe-Frank copula: φ(u) is Joe's generator at delta u, less its value at delta."""
 
-    theta: Array = parameter(at_least(1), (1, 8), around(1, 0.3), 16)
-    delta: Array = parameter(Interval(0, 1, "(]"), (1e-4, 1), around(1, 0.1), 14)
+    theta: Leaf = parameter(at_least(1), (1, 8), around(1, 0.3), 16)
+    delta: Leaf = parameter(Interval(0, 1, "(]"), (1e-4, 1), around(1, 0.1), 14)
     rotation: int = unrotated()
 
     def _generator(self, u: Score) -> Generated:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import FISHER, Interval, Warp, at_least, parameter
 from jaxcop.numerics import normal, student
 from jaxcop.numerics.normal import Score
@@ -27,7 +28,7 @@ def _tau(rho: Array) -> Array:
 class Gaussian(PairCopula):
     """Gaussian copula with correlation `rho`. It has no tail dependence."""
 
-    rho: Array = parameter(Interval(-1, 1), _RHO_BOUNDS, FISHER, 161)
+    rho: Leaf = parameter(Interval(-1, 1), _RHO_BOUNDS, FISHER, 161)
     _strength = "rho"
 
     def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
@@ -47,8 +48,8 @@ class Gaussian(PairCopula):
 class Student(PairCopula):
     """Student t copula with correlation `rho` and `df` degrees of freedom, dependent in all four corners."""
 
-    rho: Array = parameter(Interval(-1, 1), _RHO_BOUNDS, FISHER, 121)
-    df: Array = parameter(at_least(1), (2, 50), Warp(lambda df: -4 / df, lambda t: -4 / t), 7)
+    rho: Leaf = parameter(Interval(-1, 1), _RHO_BOUNDS, FISHER, 121)
+    df: Leaf = parameter(at_least(1), (2, 50), Warp(lambda df: -4 / df, lambda t: -4 / t), 7)
     _strength = "rho"
 
     # A t variable x is held as the signed root of q = log(1 + x² / df), so that nothing overflows.

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import Interval, around, parameter
 from jaxcop.numerics import normal
 from jaxcop.numerics.elementary import LOG_2, exprel, log, log1prel, magnitude, once
@@ -16,7 +17,7 @@ from jaxcop.pairs.oriented import Oriented
 class Frank(PairCopula):
     """Frank copula: radially symmetric, with no tail dependence. `theta` has the sign of the dependence."""
 
-    theta: Array = parameter(Interval(), (-35, 35), around(0, 4), 81)
+    theta: Leaf = parameter(Interval(), (-35, 35), around(0, 4), 81)
     _strength = "theta"
 
     # The formulas are written with exprel(x) = (exp(x) - 1) / x, so they hold at theta = 0 too.

@@ -15,6 +15,7 @@ from jax import Array
 from scipy import special
 
 from jaxcop.base.family import total
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import Interval, at_least
 from jaxcop.base.runtime import float_type
 from jaxcop.numerics import normal
@@ -78,8 +79,8 @@ def _take(table: Any, index: Array, *offsets: int) -> Sequence[Array]:
 class GridCopula(PairCopula):
     """`grid[i, j]` is the density at the knots (i, j), and `dof` the effective number of parameters."""
 
-    grid: Array
-    dof: Array = None  # pyright: ignore[reportAssignmentType]
+    grid: Leaf
+    dof: Leaf = None
 
     # The score of the outermost knots, before they are moved to u = 0 and 1.
     _reach: ClassVar[float]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import Interval, around, at_least, parameter
 from jaxcop.numerics import normal
 from jaxcop.numerics.elementary import exprel, log, log1prel
@@ -23,9 +24,9 @@ class Tawn(Rotatable):
     exchangeable unless psi1 = psi2.
     """
 
-    psi1: Array = parameter(Interval(0, 1, "[]"), (1e-3, 1), around(0, 0.2), 7)
-    psi2: Array = parameter(Interval(0, 1, "[]"), (1e-3, 1), around(0, 0.2), 7)
-    theta: Array = parameter(at_least(1), (1, 60), around(1, 0.3), 14)
+    psi1: Leaf = parameter(Interval(0, 1, "[]"), (1e-3, 1), around(0, 0.2), 7)
+    psi2: Leaf = parameter(Interval(0, 1, "[]"), (1e-3, 1), around(0, 0.2), 7)
+    theta: Leaf = parameter(at_least(1), (1, 60), around(1, 0.3), 14)
     rotation: int = unrotated()
     _strength = "theta"
 

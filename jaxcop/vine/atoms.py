@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxcop.base.family import Family
+from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import Interval
 from jaxcop.numerics.binning import Position, read
 from jaxcop.numerics.normal import Span
@@ -19,7 +20,7 @@ PROBES = np.linspace(-_REACH, _REACH, 256)
 class Atoms(Family):
     """`table[j, :, k]` is the span of the value that discrete variable j takes at the score `PROBES[k]`."""
 
-    table: Array
+    table: Leaf
     _own_axes: ClassVar[dict[str, int]] = {"table": 2}
 
     @classmethod

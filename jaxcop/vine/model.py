@@ -95,8 +95,8 @@ class Vine(Model):
     def log_prob(self, u: ArrayLike, lower: ArrayLike | None = None, *, scale: Scale = "uniform") -> Array:
         """The log-density; NaN for a row with a missing value.
 
-        `lower` holds the left limits F(x-), which equal `u` where a variable is continuous. The density is then
-        the probability over the atoms' widths.
+        `lower` holds the left limits F(x-), which equal `u` where a variable is continuous. The density is
+        then the probability over the atoms' widths.
         """
         return self._transform("log_prob", u, scale, lower)
 

@@ -3,8 +3,9 @@
 A task reads two rows of a buffer of normal scores and writes one. It either conditions (the second score
 given the first, with the edge's log-density) or inverts that.
 
-If any variable is discrete, each row of the buffer is a span: the scores of F(x-) and F(x). A sampler then draws
-a discrete variable as a point, finds the atom around it, and conditions the later variables on that atom.
+If any variable is discrete, each row of the buffer is a span: the scores of F(x-) and F(x). A sampler then
+draws a discrete variable as a point, finds the atom around it, and conditions the later variables on that
+atom.
 """
 
 from collections import deque
@@ -118,8 +119,8 @@ def _with_atoms(layout: Layout, tasks: _Tasks) -> _Tasks:
     kept = np.ones(len(edge), bool)
     while not np.array_equal(kept, needed := inverts | np.isin(values[:, 2], values[kept, :2])):
         kept = needed
-    parts = edge, side, inverts, values, np.zeros_like(inverts)
-    return _Tasks(*(part[kept] for part in parts), tasks.seeds + moved, tasks.results + moved)
+    inverts, seeds, results = inverts[kept], tasks.seeds + moved, tasks.results + moved
+    return _Tasks(edge[kept], side[kept], inverts, values[kept], np.zeros_like(inverts), seeds, results)
 
 
 def _blocks(tasks: _Tasks, kinds: list[int], width: int) -> list[list[int]]:

@@ -12,7 +12,19 @@ from jaxcop import margins as m
 from tests.cases import KEY, approx, shared_path, shared_table
 from tests.margins.cases import CONTINUOUS, COUNTS, OTHERS
 
-SHORT = {"logis": "logistic", "norm": "normal", "exp": "exponential", "invgamma": "inversegamma", "invgauss": "inversegaussian", "invweibull": "inverseweibull", "llogis": "loglogistic", "lnorm": "lognormal", "lgamma": "loggamma", "kumar": "kumaraswamy", "logitnorm": "logitnormal"}  # fmt: skip
+SHORT = {
+    "logis": "logistic",
+    "norm": "normal",
+    "exp": "exponential",
+    "invgamma": "inversegamma",
+    "invgauss": "inversegaussian",
+    "invweibull": "inverseweibull",
+    "llogis": "loglogistic",
+    "lnorm": "lognormal",
+    "lgamma": "loggamma",
+    "kumar": "kumaraswamy",
+    "logitnorm": "logitnormal",
+}
 
 
 def reference():
