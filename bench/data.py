@@ -19,6 +19,11 @@ TABLES = {
     "nmes1988": ("nmes1988.csv.gz", 19),
     "concrete": ("concrete.csv", 9),
     "airquality": ("airquality.csv", 6),
+    "auto_mpg": ("auto_mpg.csv", 8),
+    "abalone": ("abalone.csv", 9),
+    "wine_red": ("wine_red.csv", 12),
+    "wine_white": ("wine_white.csv", 12),
+    "uranium": ("uranium.csv", 7),
 }
 
 

@@ -1,6 +1,7 @@
 """Fast, differentiable vine copulas on JAX."""
 
-from jaxcop import copulas, interop, margins, pairs
+from jaxcop import copulas, interop, margins, pairs, scenarios
+from jaxcop.adaptation.adapt import adapt
 from jaxcop.fitting.copulas import fit_copula
 from jaxcop.fitting.joint import refine
 from jaxcop.fitting.margins import fit_margin, rank_margins
@@ -21,6 +22,7 @@ __all__ = [
     "Joint",
     "Structure",
     "Vine",
+    "adapt",
     "aic",
     "bic",
     "copulas",
@@ -39,6 +41,7 @@ __all__ = [
     "refine",
     "refit",
     "save",
+    "scenarios",
     "soft_pseudo_obs",
     "standard_errors",
 ]

@@ -11,7 +11,21 @@ import pytest
 from tests.cases import approx
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["base", "numerics", "pairs", "margins", "copulas", "vine", "fitting", "joint", "storage", "interop"]
+LAYERS = [
+    "base",
+    "numerics",
+    "inference",
+    "pairs",
+    "margins",
+    "copulas",
+    "vine",
+    "fitting",
+    "joint",
+    "adaptation",
+    "scenarios",
+    "storage",
+    "interop",
+]
 
 
 def test_imports_point_only_to_earlier_layers():

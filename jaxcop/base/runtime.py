@@ -47,6 +47,13 @@ def is_eager() -> bool:
     return jax.extend.core.get_opaque_trace_state() == _UNTRACED
 
 
+def array_module() -> Any:
+    """For the bookkeeping around compiled programs: NumPy outside a transformation, where it compiles
+    nothing.
+    """
+    return np if is_eager() else jnp
+
+
 def on_cpu() -> bool:
     device = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
     return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"

@@ -51,7 +51,7 @@ class Archimedean(Copula):
     """A state holds the sum t of the known variables' generators, and the terms of as many derivatives."""
 
     theta: Leaf
-    dim: int = static()
+    dim: int = static()  # pyright: ignore[reportIncompatibleMethodOverride]
 
     def __post_init__(self) -> None:
         self.__dict__["dim"] = as_count(self.dim, "dim", 1)

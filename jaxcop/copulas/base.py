@@ -13,7 +13,9 @@ from jax.typing import ArrayLike
 
 from jaxcop.base.family import Family
 from jaxcop.base.inputs import Scale, as_count, as_key, is_normal
-from jaxcop.base.runtime import cast, float_type, in_chunks, is_eager, is_traced
+from jaxcop.base.runtime import array_module, cast, float_type, in_chunks, is_eager, is_traced
+from jaxcop.inference.conditional import Multivariate
+from jaxcop.inference.evidence import FREE, GIVEN, Walker
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Span
 from jaxcop.numerics.sampling import draw_scores, fixed_points
@@ -31,7 +33,7 @@ class Next(NamedTuple):
     absorb: Callable[[Array], Any]  # The state once this variable is known too.
 
 
-class Copula(Family):
+class Copula(Family, Multivariate):
     """A copula of `dim` variables. Methods take rows of shape `(..., dim)`, as those of a vine do.
 
     The private methods describe one member at one row.
@@ -48,17 +50,13 @@ class Copula(Family):
         """After so many `known` variables."""
         raise NotImplementedError
 
-    def _permuted(self, order: Array) -> Self:
+    def _permuted(self, order: Any) -> Self:
         """The copula of the variables in this order."""
         return self
 
-    @property
-    def _width(self) -> int:
-        return self.__dict__["dim"]
-
     def _row_size(self) -> int:
         """About how many numbers the work on one row holds at a time."""
-        return self._width
+        return self.dim
 
     def _draw(self, noise: Array) -> Array:
         """The inverse Rosenblatt transform."""
@@ -91,6 +89,29 @@ class Copula(Family):
         (_, log_weight), rest = lax.scan(step, (self._start(z), jnp.zeros_like(z)), steps)
         return log_weight, jnp.concatenate([z[None], rest])
 
+    def _walked(self, row: Array) -> Array:
+        """`_walk` with its inputs and its results end to end."""
+        low, high, noise = jnp.split(row, 3)
+        log_weight, z = self._walk(Span(low, high), noise)
+        return jnp.concatenate([log_weight[None], z])
+
+    def _walker(self, modes: tuple[int, ...], looseness: np.ndarray) -> Walker:
+        """Given variables come first, so they are conditioned on exactly."""
+        kinds = np.array(modes)
+        order = np.lexsort((looseness, -kinds))
+        copula, active = self._permuted(order), (kinds != GIVEN) & (kinds != FREE)
+        active[order[active[order]][-1:]] = False
+
+        def walk(box: Span, noise: Any, _: bool) -> tuple[Any, Any]:
+            xp = array_module()
+            rows = xp.concatenate(
+                [xp.broadcast_to(part, noise.shape)[..., order] for part in (*box, noise)], axis=-1
+            )
+            result = xp.asarray(copula._over("_walked", 1, rows, True))
+            return result[..., 0], result[..., 1 + np.argsort(order)]
+
+        return Walker(walk, active)
+
     def _tightest_first(self, box: Span) -> tuple[Self, Span, Array]:
         """The order in which a walk's weights vary least."""
         order = jnp.argsort(lax.stop_gradient(jnp.where(box.low < box.high, normal.log_mass(box), -jnp.inf)))
@@ -98,7 +119,7 @@ class Copula(Family):
 
     def _log_mean(self, box: Span, points: int) -> Array:
         """The log of the mean density over a box."""
-        (copula, box, _), noise = self._tightest_first(box), fixed_points(points, self._width)
+        (copula, box, _), noise = self._tightest_first(box), fixed_points(points, self.dim)
         log_weights = jax.vmap(lambda p: copula._walk(box, p)[0])(noise)
         return jax.nn.logsumexp(log_weights) - math.log(points)
 
@@ -113,24 +134,20 @@ class Copula(Family):
         atoms that is an integral, which is taken on 256 fixed Sobol points.
         """
         if lower is None:
-            return self._over("_log_prob", 1, *normal.checked_rows(u, self._width, scale))
-        rows = normal.checked_spans(u, lower, self._width, scale)
-        wide = (
-            np.ones(self._width)
-            if is_traced(rows)
-            else (rows.low < rows.high).reshape(-1, self._width).any(0)
-        )
+            return self._over("_log_prob", 1, *normal.checked_rows(u, self.dim, scale))
+        rows = normal.checked_spans(u, lower, self.dim, scale)
+        wide = np.ones(self.dim) if is_traced(rows) else (rows.low < rows.high).reshape(-1, self.dim).any(0)
         return self._density(rows, np.flatnonzero(wide).tolist())
 
     def cdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """P(U <= u). For the Gaussian and Student copulas it is an integral on 4,096 fixed Sobol points."""
-        return self._over("_cdf", _CDF_POINTS, *normal.checked_rows(u, self._width, scale))
+        return self._over("_cdf", _CDF_POINTS, *normal.checked_rows(u, self.dim, scale))
 
     def sample(
         self, key: Array, n: int, *, method: Literal["random", "sobol"] = "random", scale: Scale = "uniform"
     ) -> Array:
         """Draws of shape `(n, *batch_shape, dim)`, differentiable in the parameters."""
-        noise = draw_scores(as_key(key), (as_count(n, "n"), *self.batch_shape, self._width), method)
+        noise = draw_scores(as_key(key), (as_count(n, "n"), *self.batch_shape, self.dim), method)
         z = self._over("_draw", 1, noise, True)
         return z if is_normal(scale) else _to_unit(z)
 

@@ -46,10 +46,6 @@ class Elliptical(Copula):
         return self.correlation.shape[-1]
 
     @property
-    def _width(self) -> int:
-        return self.dim
-
-    @property
     def num_params(self) -> float:
         return super().num_params + self.correlation.size // self.dim * (self.dim - 1) // 2
 

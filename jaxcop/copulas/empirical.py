@@ -52,10 +52,6 @@ class Empirical(Copula):
         return self.ranks.shape[-1]
 
     @property
-    def _width(self) -> int:
-        return self.dim
-
-    @property
     def num_params(self) -> float:
         return total(self.dof)
 

@@ -52,6 +52,7 @@ class FittedEdges(NamedTuple):
     groups: list[Group]  # Each of one family, and perhaps empty. Edges in none are independence.
     worth: float  # The estimated log-likelihood on as many new rows, less what luck would explain.
     rows: np.ndarray
+    gains: np.ndarray  # Each edge's estimated log-likelihood on as many new rows.
 
 
 class _Entry(NamedTuple):
@@ -240,4 +241,6 @@ def fit_edges(data: Edges, settings: Settings, compile_all: bool) -> FittedEdges
     for number, (group, _) in enumerate(entries):
         members = winner[kept & (winner[:, 0] == number), 1]
         groups.append(Group(group.edges[members], group.rotation[members], select(group.stack, members)))
-    return FittedEdges(groups, float(np.sum(gain[kept] - fee * (gain[kept] > 0)) - fee), facts.rows)
+    return FittedEdges(
+        groups, float(np.sum(gain[kept] - fee * (gain[kept] > 0)) - fee), facts.rows, np.where(kept, gain, 0)
+    )

@@ -15,16 +15,18 @@ from jaxcop.fitting.conditioning import next_scores
 from jaxcop.fitting.criteria import CRITERIA, Criterion
 from jaxcop.fitting.edges import Edges, FittedEdges, Settings, fit_edges
 from jaxcop.fitting.latent import midpoints, stand_ins
-from jaxcop.fitting.trees import best_tree
+from jaxcop.fitting.trees import Chooser, Fixed, Spanning, Stars
 from jaxcop.pairs import Kernel, PairCopula
 from jaxcop.pairs.spans import Rule
 from jaxcop.vine.layout import Layout, stack_key
 from jaxcop.vine.model import Vine
-from jaxcop.vine.structure import Structure, as_structure, count_edges, shared_nodes
+from jaxcop.vine.structure import Structure, as_structure, count_edges
 
 # Automatic truncation stops once this many further trees have added nothing.
 _PATIENCE = 3
 _QUIET_SECONDS = 3
+# What the best of several useless features gains by luck.
+_FEATURE_COST = 1.5
 
 
 class Tree(NamedTuple):
@@ -47,7 +49,7 @@ def fit_pair(
         as_data(u, lower, 2, weights, scale),
         Settings(as_families(families), as_optimizer(optimizer)),
     )
-    return _assemble(data, [fit_tree(data, np.array([[0, 1]]), settings, False)], None).pair(0, 0)
+    return assemble(data, [fit_tree(data, np.array([[0, 1]]), settings, False)], None).pair(0, 0)
 
 
 def fit_vine(
@@ -58,6 +60,8 @@ def fit_vine(
     weights: ArrayLike | None = None,
     lower: ArrayLike | None = None,
     *,
+    given: Sequence[int] = (),
+    target: int | None = None,
     criterion: str = "auto",
     optimizer: optax.GradientTransformation | None = None,
     scale: Scale = "uniform",
@@ -75,6 +79,9 @@ def fit_vine(
         weights: One for each row, at least 0. Only their ratios matter.
         lower: For discrete data, the left limits F(x-); see `discrete_obs`. They equal `u` where a variable
             is continuous.
+        given: Variables to put first in the sampling order, so that conditioning on them is exact.
+        target: A variable to predict. Each tree is then a star around the feature that tells most about it,
+            and automatic truncation leaves out those that tell nothing more.
         criterion: `"tau"`, `"spearman"`, `"correlation"` (of normal scores) or `"information"`, which also
             sees dependence that is not monotone. `"auto"` is the last if the kernel is among the families,
             and `"tau"` otherwise.
@@ -87,6 +94,7 @@ def fit_vine(
         criterion = "information" if Kernel in settings.families else "tau"
     data = as_data(u, lower, None, weights, scale)
     limit = _tree_limit(truncate, structure, data.dim)
+    choose = _chooser(data.dim, structure, given, target, CRITERIA[criterion])
     trees: list[Tree] = []
     with tqdm(
         total=count_edges(data.dim, limit),
@@ -95,18 +103,39 @@ def fit_vine(
         leave=False,
         disable=not progress,
     ) as bar:
-        for tree in _grow(data, limit, structure, CRITERIA[criterion], settings):
+        for tree in _grow(data, limit, choose, settings):
             trees.append(tree)
             bar.update(len(tree.inputs))
             # Chosen trees take the strongest dependence first. A given structure may hold it anywhere.
-            if truncate == "auto" and structure is None and _worthwhile(trees) + _PATIENCE <= len(trees):
+            if (
+                truncate == "auto"
+                and structure is None
+                and _worthwhile(trees, target) + _PATIENCE <= len(trees)
+            ):
                 break
-    kept = trees[: _worthwhile(trees)] if truncate == "auto" else trees
-    return _assemble(data, kept, structure)
+    kept = trees[: _worthwhile(trees, target)] if truncate == "auto" else trees
+    return assemble(data, kept, structure)
 
 
-def _worthwhile(trees: list[Tree]) -> int:
-    return int(np.argmax(np.cumsum([0, *(tree.fitted.worth for tree in trees)])))
+def _worthwhile(trees: list[Tree], target: int | None) -> int:
+    """How many trees to keep. In a star, the target's edge is the first."""
+    worths = (tree.fitted.worth if target is None else tree.fitted.gains[0] - _FEATURE_COST for tree in trees)
+    return int(np.argmax(np.cumsum([0, *worths])))
+
+
+def _chooser(dim: int, structure: Structure | None, given: Any, target: Any, criterion: Criterion) -> Chooser:
+    if not np.iterable(given):
+        raise TypeError(f"given must list variables, as in given=[{given!r}].")
+    named = [
+        as_count(j, "A given or target variable") for j in (*given, *([] if target is None else [target]))
+    ]
+    if max(named, default=0) >= dim:
+        raise ValueError(f"There is no variable {max(named)}: they are numbered from 0 to {dim - 1}.")
+    if (structure is not None) + bool(len(given)) + (target is not None) > 1:
+        raise ValueError("structure, given and target each settle the trees. Pass only one of them.")
+    if structure is not None:
+        return Fixed(structure)
+    return Spanning(dim, named, criterion) if target is None else Stars(dim, target, criterion)
 
 
 def _tree_limit(truncate: Any, structure: Structure | None, dim: int) -> int:
@@ -127,31 +156,19 @@ def fit_tree(data: Data, inputs: np.ndarray, settings: Settings, compile_all: bo
     return Tree(inputs, fit_edges(edges, settings, compile_all), latent.rules)
 
 
-def _grow(
-    data: Data, limit: int, given: Structure | None, criterion: Criterion, settings: Settings
-) -> Iterator[Tree]:
-    shared, nodes = np.zeros(data.dim, int), np.arange(data.dim)
+def _grow(data: Data, limit: int, choose: Chooser, settings: Settings) -> Iterator[Tree]:
     for t in range(limit):
-        if given is None:
-            points = midpoints(data.scores) if data.discrete else data.scores
-            inputs = best_tree(points, data.weights, shared, nodes, criterion)
-        else:
-            inputs = given.inputs[t]
+        inputs, wanted = choose(t, midpoints(data.scores) if data.discrete else data.scores, data.weights)
         # A vine this large meets most families sooner or later, and they compile faster side by side.
         # Programs for spans take too long to compile for that.
         compile_all = t == 0 and data.dim > 8 and not data.discrete
         yield (tree := fit_tree(data, inputs, settings, compile_all))
         if t + 1 < limit:
-            shared, nodes = shared_nodes(inputs, t), np.arange(2 * len(inputs)) // 2
-            if given is None:
-                wanted = np.bincount(shared)[shared] > 1
-            else:
-                wanted = np.isin(np.arange(len(shared)), given.inputs[t + 1])
             scores = next_scores(data.scores, inputs, tree.fitted.groups, wanted, compile_all, tree.rules)
             data = data._replace(scores=scores)
 
 
-def _assemble(data: Data, trees: list[Tree], given: Structure | None) -> Vine:
+def assemble(data: Data, trees: list[Tree], given: Structure | None) -> Vine:
     dim = data.dim
     structure = (
         Structure(dim, [tree.inputs for tree in trees]) if given is None else given.truncated(len(trees))

@@ -90,7 +90,7 @@ class Column(NamedTuple):
     def decoded(self, values: np.ndarray, offset: float) -> np.ndarray:
         """The margin's values, which lack their `offset`, as a frame holds them."""
         if self.labels is not None:
-            return np.fromiter(self.labels, object)[values.astype(int)]
+            return np.fromiter(self.labels, object)[np.nan_to_num(values).astype(int)]
         result = values.astype(float) + offset
         if self.exact:
             exact = np.array(self.exact)
@@ -119,9 +119,9 @@ class Schema:
         hint = f"Did you mean {close[0]!r}?" if close else f"The columns are {_listed(self.names)}."
         raise ValueError(f"There is no column {name!r}. {hint}")
 
-    def read(self, data: Any, optional: Sequence[int] = ()) -> list[np.ndarray]:
-        """Each column's values. `optional` columns may be absent from the data, and are not read."""
-        source, dim = Source(data), len(self.columns)
+    def keys(self, source: Source, optional: Sequence[int] = ()) -> dict[int, Any]:
+        """Where the source has each column, but for the `optional` ones, which it need not have."""
+        dim = len(self.columns)
         wanted = [j for j in range(dim) if j not in optional]
         keys = {j: self.names[j] for j in wanted}
         absent = [name for name in keys.values() if name not in source.columns]
@@ -134,6 +134,12 @@ class Schema:
             raise ValueError(
                 f"data lacks the columns {_listed(absent)}. It has {_listed(list(source.columns))}."
             )
+        return keys
+
+    def read(self, data: Any, optional: Sequence[int] = ()) -> list[np.ndarray]:
+        """Each column's values; NaN for the `optional` ones."""
+        source, dim = Source(data), len(self.columns)
+        keys = self.keys(source, optional)
         values = {j: self.columns[j].encoded(source.read(key), source.named) for j, key in keys.items()}
         shape = next((np.shape(column) for column in source.columns.values()), (1,))
         return [values.get(j, np.full(shape, np.nan)) for j in range(dim)]

@@ -22,6 +22,7 @@ from jaxcop.joint.relations import by_frequency, exact_relations, order_categori
 from jaxcop.joint.report import Report
 from jaxcop.margins import Custom, Margin
 from jaxcop.margins.custom import is_distribution
+from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Span
 from jaxcop.vine.structure import Structure
 
@@ -43,6 +44,8 @@ def fit(
     copula: Any = "vine",
     *,
     types: Mapping[Hashable, str] | None = None,
+    given: Sequence[Hashable] = (),
+    target: Hashable | None = None,
     criterion: str = "aic",
     families: str | Sequence[str] = "all",
     truncate: Literal["auto"] | int | None = "auto",
@@ -60,6 +63,8 @@ def fit(
         types: Overrides for some columns: `"continuous"`, `"integer"`, `"ordinal"` (the values seen, in
             order), `"categorical"` (in no order), or `"discrete"` (integer if it can be, and otherwise
             ordinal).
+        given: Columns on which conditioning must be exact.
+        target: A column to predict. The vine is built for that, and leaves out features that do not help.
         criterion: `"aic"` or `"bic"`, for choosing margins and comparing copulas.
         families, truncate, structure, progress: As in `fit_vine`. A structure counts the columns from 0.
     """
@@ -68,27 +73,28 @@ def fit(
     as_families(families)
     names = _copula_names(copula)
     table = read_table(data, types or {})
+    first = [table.schema.index(name) for name in ([given] if isinstance(given, str) else given)]
+    aims = {"given": first, "target": None if target is None else table.schema.index(target)}
     rankings = fit_margins(table, margins, criterion)
     parts = tuple(ranking.best for ranking in rankings)
-    rows = np.column_stack(
-        [margin._narrow(column) for margin, column in zip(parts, table.values, strict=True)]
-    )
+    rows = stacking.narrowed_rows(parts, table.values)
     log_probs, spans = stacking.read(parts, rows)
     for j in np.flatnonzero((log_probs == -np.inf).any(axis=0)):
         value = table.values[j][np.argmax(log_probs[:, j] == -np.inf)]
         raise ValueError(
             f"column {table.schema.names[j]!r} holds {value:g}, which its margin {parts[j]!r} rules out."
         )
-    schema = _described(table, parts, spans)
+    schema = described(table, parts, spans)
 
     def candidate(name: Any) -> Any:
         if not isinstance(name, str):
             return Joint(parts, name).copula
         if name != "vine":
             return fit_copula(spans.high, name, spans.low, scale="normal")
-        constant = np.array([column.type == "constant" for column in schema.columns])
-        low, high = (np.where(constant, 0 * ends, ends) for ends in spans)
-        return fit_vine(high, families, truncate, structure, lower=low, scale="normal", progress=progress)
+        low, high = vine_spans(spans)
+        return fit_vine(
+            high, families, truncate, structure, lower=low, scale="normal", progress=progress, **aims
+        )
 
     complete = ~np.isnan(rows).any(axis=1)
     if len(names) > 1 and not complete.any():
@@ -124,6 +130,12 @@ def fit(
     return model._replace(
         report=report, score=Candidate("joint", best.rows, model.num_params, total) if best.rows else None
     )
+
+
+def vine_spans(spans: Span) -> Span:
+    """A constant's span is the whole line. As a point it spares a vine the work for discrete data."""
+    whole = (spans.low <= -normal.far()) & (spans.high >= normal.far())
+    return Span(*(np.where(whole, 0, ends) for ends in spans))
 
 
 def _copula_names(copula: Any) -> list[Any]:
@@ -253,7 +265,7 @@ def _own_margin(choice: Any, x: np.ndarray, label: str) -> Margin:
     return Custom(choice(*fitted), len(fitted)) if isinstance(fitted, tuple) else as_margin(fitted)
 
 
-def _described(table: Table, margins: Sequence[Margin], spans: Span) -> Schema:
+def described(table: Table, margins: Sequence[Margin], spans: Span) -> Schema:
     columns = []
     for j, (column, margin, kind) in enumerate(zip(table.schema.columns, margins, table.kinds, strict=True)):
         found = type_of(margin)

@@ -36,13 +36,13 @@ class Source:
     """A table whose columns are read when they are asked for, since the others may hold anything."""
 
     def __init__(self, data: Any) -> None:
-        self.library: str | None = None
+        self.data, self.library = data, None
         self.columns: dict[Any, Any]
         self.named = (
             isinstance(data, Mapping) or hasattr(data, "columns") or nw.dependencies.is_into_dataframe(data)
         )
         if isinstance(data, Mapping):
-            self.columns = {name: np.atleast_1d(_as_array(values)) for name, values in data.items()}
+            self.columns = {name: _as_column(values) for name, values in data.items()}
             if len({column.shape for column in self.columns.values()}) > 1:
                 shapes = {name: column.shape for name, column in self.columns.items()}
                 raise ValueError(f"The columns must have one length, but their shapes are {shapes}.")
@@ -77,6 +77,43 @@ class Source:
                 "value, or by NaN if it stands for a missing one."
             )
         return raw
+
+    def filled(self, columns: Mapping[Hashable, tuple[np.ndarray, Storage]]) -> Any:
+        """A copy whose gaps in these columns take the given values. A storage serves where the own one
+        cannot.
+        """
+        merged, storages = [], []
+        for name, (new, storage) in columns.items():
+            raw = self.read(name)
+            gaps = np.isnan(raw.values)
+            old = (
+                raw.values
+                if raw.labels is None
+                else np.fromiter([*raw.labels, None], object)[np.where(gaps, -1, raw.values).astype(int)]
+            )
+            merged.append(np.where(gaps, new, old))
+            declared = raw.storage.categories
+            if declared is not None:
+                declared = tuple(dict.fromkeys([*declared, *new[gaps]]))
+            storages.append(storage if gaps.all() else raw.storage._replace(categories=declared))
+        if self.library is None:
+            return dict(self.data) | dict(zip(columns, merged, strict=True))
+        frame = nw.from_native(self.data, eager_only=True).clone()
+        if not columns:
+            return frame.to_native()
+        new = write_frame(self.library, list(columns), merged, storages)
+        if not frame.implementation.is_pandas_like():
+            return frame.with_columns(*nw.from_native(new, eager_only=True).iter_columns()).to_native()
+        result = frame.to_native()
+        for name in columns:
+            result[name] = new[name].set_axis(result.index)
+        return result
+
+
+def _as_column(values: Any) -> Any:
+    """A series keeps its dtype."""
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    return series if isinstance(series, nw.Series) else np.atleast_1d(_as_array(values))
 
 
 def _as_array(data: Any) -> np.ndarray:

@@ -9,22 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.inputs import Scale, as_count, as_rows, is_normal
-from jaxcop.base.model import Model
+from jaxcop.base.inputs import Scale, as_count, as_key, as_numbers, as_rows, is_normal
 from jaxcop.base.module import static
-from jaxcop.base.runtime import float_type, is_eager, is_traced
+from jaxcop.base.parameters import Interval
+from jaxcop.base.runtime import array_module, float_type, is_eager, is_traced
 from jaxcop.base.tables import Summary
 from jaxcop.base.unconstrained import free_parts, loosened, with_free_parts
 from jaxcop.copulas import Copula
+from jaxcop.fitting.arguments import require_eager
 from jaxcop.fitting.ranking import Candidate, Ranking
-from jaxcop.joint import stacking
+from jaxcop.inference.conditional import Multivariate, clipped
+from jaxcop.inference.evidence import GIVEN, INTERVAL, Walker
+from jaxcop.inference.importance import Estimate
+from jaxcop.inference.regression import Along
+from jaxcop.joint import prediction, stacking
 from jaxcop.joint.columns import Column, Schema
+from jaxcop.joint.frames import Source
 from jaxcop.joint.report import Report, summarise
 from jaxcop.margins import Custom, Margin, Shifted
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Span
 from jaxcop.numerics.sampling import draw_scores
 from jaxcop.pairs import PairCopula
+from jaxcop.vine import queries
 from jaxcop.vine.atoms import PROBES, Atoms
 from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure
@@ -73,7 +80,7 @@ def as_copula(copula: Any) -> Vine | Copula:
     return copula
 
 
-class Joint(Model):
+class Joint(Multivariate):
     """Margins joined by a copula: a distribution in the data's own units. `jaxcop.fit` makes one.
 
     `margins` is a list, or a mapping from the columns' names. Methods take frames, whose columns are matched
@@ -154,6 +161,85 @@ class Joint(Model):
             (jnp.asarray(high), jnp.asarray(low)) if is_normal(scale) else (normal.cdf(high), normal.cdf(low))
         )
 
+    def cdf(self, data: Any) -> Array:
+        """P(X <= x), by quasi-Monte Carlo with a fixed key. `cdf_estimate` adds the standard error."""
+        return jnp.asarray(self.cdf_estimate(data).value, float_type())
+
+    def cdf_estimate(self, data: Any) -> Estimate:
+        return self._cdf_estimate(
+            stacking.by_column(lambda margin, x: margin._scores(x)[1], self.parts, self._encode(data))
+        )
+
+    def predict(self, data: Any, target: Hashable) -> Any:
+        """The mean of `target` given the other columns, which `data` holds. Missing ones are integrated out."""
+        j = self._index(target)
+        return self.parts[j]._widen(
+            jnp.asarray(prediction.mean(self, self._encode(data, [j]), j), float_type())
+        )
+
+    def predict_quantiles(self, data: Any, target: Hashable, q: Any) -> Any:
+        """Quantiles of shape `(n, len(q))`, which never cross; otherwise as `predict`."""
+        j, levels = self._index(target), array_module().asarray(Interval(0, 1).check(q, "q")).ravel()
+        return self.parts[j]._widen(
+            jnp.asarray(prediction.quantiles(self, self._encode(data, [j]), j, levels))
+        )
+
+    def predict_proba(self, data: Any, target: Hashable) -> Array:
+        """The probability of each of `classes(target)`, along a last axis; otherwise as `predict`."""
+        j = self._index(target)
+        if prediction.classes(self.parts[j]) is None:
+            self.classes(target)
+        return jnp.asarray(
+            prediction.answer(self, self._encode(data, [j]), j, lambda found: found.cells.mass), float_type()
+        )
+
+    def classes(self, target: Hashable) -> list[Any]:
+        """The values that a categorical or ordinal column takes."""
+        j = self._index(target)
+        if (values := prediction.classes(self.parts[j])) is None:
+            raise ValueError(
+                f"column {target!r} has no list of classes. Use predict_log_prob for the chance of a value, "
+                f"or fit with types={{{target!r}: 'ordinal'}}."
+            )
+        return self.schema.columns[j].decoded(np.asarray(values), self._offsets[j]).tolist()
+
+    def predict_log_prob(self, data: Any, target: Hashable) -> Array:
+        """log p(y | x), where `data` holds the target's values y too."""
+        return jnp.asarray(prediction.log_prob(self, self._encode(data), self._index(target)), float_type())
+
+    def predict_cdf(self, data: Any, target: Hashable) -> Array:
+        """P(Y <= y | x), where `data` holds the target's values y too."""
+        return jnp.asarray(prediction.cdf(self, self._encode(data), self._index(target)), float_type())
+
+    def impute(self, data: Any, key: Array | None = None) -> Any:
+        """`data` with its gaps filled, and all else as it was.
+
+        With a `key`, each row gets one draw given its other values. Without, each gap gets its conditional
+        median, or its likeliest category.
+        """
+        require_eager("impute")
+        rows = self._encode(data)
+        filled = prediction.fill(self, rows.reshape(-1, self.dim), None if key is None else as_key(key))
+        if not (source := Source(data)).named:
+            known = as_numbers(data, "data")
+            whole = np.where(np.isnan(known), self._decode(filled.reshape(rows.shape), True), known)
+            return jax.device_put(whole) if isinstance(data, jax.Array) else whole
+        parts = zip(
+            self.schema.keys(source).values(),
+            self.schema.columns,
+            filled.T,
+            rows.T,
+            self._offsets,
+            strict=True,
+        )
+        return source.filled(
+            {
+                name: (column.decoded(new, offset), column.storage)
+                for name, column, new, old, offset in parts
+                if np.isnan(old).any()
+            }
+        )
+
     def summary(self, max_edges: int | None = 40, max_columns: int | None = 40) -> Summary:
         """The margins, the first dependent edges and the fit's scores. None lists all."""
         return summarise(self, max_columns, max_edges)
@@ -179,7 +265,7 @@ class Joint(Model):
         if not isinstance(self.copula, Vine):
             return tuple(found)
         layout = self.copula.layout
-        joined = np.concatenate([np.zeros((0, 2), int), *layout.structure.variables])[layout.stack >= 0]
+        joined = layout.variables[layout.stack >= 0]
         return tuple(np.intersect1d(found, joined).astype(int).tolist())
 
     def _sampler(self) -> Any:
@@ -214,11 +300,13 @@ class Joint(Model):
     def _encode(self, data: Any, optional: Sequence[int] = ()) -> Any:
         """Rows in the working precision, with categories as places and without offsets."""
         if not is_traced(data):
-            columns = zip(self.parts, self.schema.read(data, optional), strict=True)
-            return np.moveaxis(np.array([margin._narrow(column) for margin, column in columns]), 0, -1)
+            return stacking.narrowed_rows(self.parts, self.schema.read(data, optional))
         self._check_traceable()
         if isinstance(data, Mapping):
-            data = jnp.stack(jnp.broadcast_arrays(*(data[name] for name in self.names)), axis=-1)
+            columns = (0.0 if j in optional else data[name] for j, name in enumerate(self.names))
+            data = jnp.stack(jnp.broadcast_arrays(*columns), axis=-1)
+        elif np.shape(data)[-1:] == (self.dim - len(optional),):
+            data = jnp.insert(data, np.array(optional, int), 0, axis=-1)
         rows = as_rows(data, self.dim, "data").astype(float_type()) - self._offsets.astype(float_type())
         for j, column in self._labelled:
             rows = rows.at[..., j].set(column.from_traced(rows[..., j]))
@@ -255,6 +343,71 @@ class Joint(Model):
         log_probs, spans = self._read(rows)
         dependence = self.copula._density(spans, self._discrete)
         return log_probs.sum(axis=-1) + (np.asarray(dependence) if is_eager() else dependence)
+
+    def _walker(self, modes: tuple[int, ...], looseness: np.ndarray) -> Walker:
+        if not isinstance(self.copula, Vine):
+            modes = tuple(
+                INTERVAL if mode == GIVEN and j in self._discrete else mode for j, mode in enumerate(modes)
+            )
+        return self._sampler()._walker(modes, looseness)
+
+    def _index(self, name: Any) -> int:
+        return self.schema.index(name)
+
+    def _numbers(self, j: int, value: Any, mode: int) -> Any:
+        column = self.schema.columns[j]
+        if mode == INTERVAL and column.type == "categorical":
+            raise ValueError(f"column {column.name!r} holds categories in no order, so it takes no interval.")
+        if is_traced(value):
+            return column.from_traced(jnp.asarray(value, float_type()))
+        if mode == INTERVAL and column.labels is None:
+            return as_numbers(value, f"The interval for {column.name!r}").astype(float)
+        return column.encoded(Source({column.name: value}).read(column.name), True).reshape(np.shape(value))
+
+    def _span(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> Span:
+        margin, plain = self.parts[j], stacking.unshifted(self.parts[j])
+        if mode == INTERVAL:
+            return Span(
+                *(
+                    plain._apply(plain._scores, margin._narrow(end))[side]
+                    for side, end in enumerate((low, high))
+                )
+            )
+        log_prob, span = stacking.read([margin], margin._narrow(high)[..., None])
+        if is_eager() and (log_prob == -np.inf).any():
+            raise ValueError(
+                f"column {self.names[j]!r} cannot be {high[log_prob[..., 0] == -np.inf][0]:g}: its margin "
+                "rules that out."
+            )
+        return Span(span.low[..., 0], span.high[..., 0])
+
+    def _rows(self, z: Any, limits: dict[int, Span], scale: Scale, as_array: bool) -> Any:
+        rows = stacking.values(self.parts, z)
+        shifted = {j: Span(*(end - self._offsets[j].item() for end in ends)) for j, ends in limits.items()}
+        rows = clipped(rows.astype(float) if is_eager() else rows, shifted)
+        if self.schema.library is not None and not as_array and is_eager():
+            rows = np.moveaxis(rows, 0, -2).reshape(-1, self.dim)
+        return self._decode(rows, as_array)
+
+    def _bearing_on(self, target: int) -> np.ndarray:
+        """For each column, whether the target's distribution given all the others depends on it."""
+        if isinstance(self.copula, Vine):
+            return queries.bearing_on(self._sampler(), target)
+        return np.arange(self.dim) != target
+
+    def _along(self, rows: Span, target: int) -> Along:
+        if isinstance(self.copula, Vine):
+            return queries.along(self._sampler(), rows, target)
+        xp, own = array_module(), np.arange(self.dim) == target
+
+        def log_density(which: Any, spans: Span) -> Any:
+            ends = (
+                xp.where(own, end[..., None], others[which][..., None, :])
+                for end, others in zip(spans, rows, strict=True)
+            )
+            return xp.asarray(self.copula._density(Span(*ends), self._discrete))
+
+        return log_density
 
     def _free(self, grids: bool) -> Any:
         return free_parts((self.parts, self.copula), grids)

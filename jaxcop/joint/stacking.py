@@ -18,6 +18,13 @@ def unshifted(margin: Margin) -> Margin:
     return margin.base if isinstance(margin, Shifted) else margin
 
 
+def narrowed_rows(margins: Sequence[Margin], columns: Sequence[np.ndarray]) -> np.ndarray:
+    """float64 columns as rows in the working precision, without their offsets."""
+    return np.moveaxis(
+        np.array([margin._narrow(x) for margin, x in zip(margins, columns, strict=True)]), 0, -1
+    )
+
+
 def by_column(function: Callable[[Margin, Any], Any], margins: Sequence[Margin], rows: Any) -> Any:
     """`function(margins[j], rows[..., j])`, stacked on the last axis.
 

@@ -42,6 +42,11 @@ def sobol_scores(key: Array, n: int, dim: int) -> Array:
     return _shifted((_sobol(n, dim) * 2.0 ** (8 * unsigned.itemsize)).astype(unsigned), key)
 
 
+def host_generator(key: Array) -> np.random.Generator:
+    """For an algorithm that runs on the host. It depends on the key alone."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
 def fixed_points(n: int, dim: int) -> np.ndarray:
     """Scores for an integral that takes no key: n Sobol points, each moved to the middle of its strip."""
     return special.ndtri((np.floor(_sobol(n, dim) * n) + 0.5) / n).astype(float_type())
@@ -59,6 +64,8 @@ _random_scores = jax.jit(random_scores, static_argnums=1)
 
 @jax.jit
 def _shifted(points: Array, key: Array) -> Array:
+    if key.ndim:
+        return jax.vmap(_shifted, (None, 0))(points, key)
     return scores_from_bits(points ^ jax.random.bits(key, points.shape[-1:], points.dtype))
 
 

@@ -20,27 +20,30 @@ from jaxcop.pairs.registry import CLASSIC, PARAMETRIC
 from jaxcop.vine import machine
 from jaxcop.vine.layout import Layout
 from jaxcop.vine.linear import apply_matrix
-from jaxcop.vine.machine import Noise, Rows, State, Steps
-from jaxcop.vine.schedule import Job, Operation, block_width, noise_tile, schedule
+from jaxcop.vine.machine import Form, Noise, Rows, State, Steps
+from jaxcop.vine.schedule import Operation, block_width, noise_tile, schedule
 from jaxcop.vine.structure import count_edges
+from jaxcop.vine.tasks import DRAW, Job, result_width, tasks_for, uses_spans
 
 _load = jit_for_threads(machine.load, static_argnums=(1, 2))
 _run = jit_for_threads(machine.run, static_argnums=0, donate_argnums=4)
 _unload = jit_for_threads(machine.unload, static_argnums=2)
 
 
-def _whole(operations: Any, slots: int, gives_scores: bool, stacks: Any, steps: Steps, *rest: Any) -> Array:
+def _whole(operations: Any, slots: int, form: Form, stacks: Any, steps: Steps, *rest: Any) -> Array:
     span, results, source = rest
     state = machine.run(operations, stacks, steps, span, machine.load(source, slots, False))
-    return machine.unload(state, results, gives_scores)
+    return machine.unload(state, results, form)
 
 
 _apply_matrix = jit_for_threads(apply_matrix, static_argnums=(0, 1))
 _run_whole = jit_for_threads(_whole, static_argnums=(0, 1, 2))
 
 
-def chunk_rows(n: int, dim: int) -> int:
+def chunk_rows(n: int, dim: int, job: Job) -> int:
     """A few sizes only, since each is compiled. On a CPU a block's arrays must stay in cache."""
+    if not isinstance(job, str):
+        n = max(n, 4096)  # These jobs are called many times, on varying numbers of rows.
     if n <= 64:
         return noise_tile(n)
     if not on_cpu():
@@ -53,26 +56,31 @@ class Program:
 
     def __init__(self, layout: Layout, job: Job, rows: int) -> None:
         self.dim, self.rows, self.columns = layout.structure.dim, rows, bucket(layout.structure.dim)
-        self.ends = 2 if layout.discrete and job != "inverse" else 1
+        self.width = result_width(layout, job)
         self.job: Job = job
 
-    def _chunk(self, source: Rows | Noise, gives_scores: bool) -> Array:
+    def _chunk(self, source: Rows | Noise, form: Form) -> Array:
         raise NotImplementedError
 
-    def __call__(self, source: Rows | Array, n: int, gives_scores: bool) -> np.ndarray:
+    def _room(self, count: int) -> int:
+        """Inputs and results come in whole multiples of the padded variables."""
+        return self.columns * math.ceil(count / self.columns)
+
+    def __call__(self, source: Rows | Array, n: int, form: Form) -> np.ndarray:
         """The result on n rows, which `source` holds or is the key to draw."""
-        output = np.empty((n, self.ends * self.dim) if self.job != "log_prob" else n, float_type())
+        output = np.empty((n, self.width) if self.width else n, float_type())
         tile = noise_tile(n)
 
         def fill(start: int) -> None:
             if isinstance(source, Rows):
-                shape = self.ends * self.columns, self.rows
+                ends = 1 + source.are_spans
+                shape = ends * self._room(source.values.shape[-1] // ends), self.rows
                 feed = source._replace(values=padded(source.values[start : start + self.rows].T, shape, 0.5))
             else:
                 tiles = np.arange(start // tile, (start + self.rows) // tile, dtype=np.uint32)
                 feed = Noise(source, tiles, (self.columns, tile))
             target = output[start : start + self.rows]
-            target[...] = np.asarray(self._chunk(feed, gives_scores)).T[tuple(map(slice, target.shape))]
+            target[...] = np.asarray(self._chunk(feed, form)).T[tuple(map(slice, target.shape))]
 
         parallel_map(fill, range(0, n, self.rows))
         return output
@@ -81,7 +89,13 @@ class Program:
 def prepare(layout: Layout, stacks: tuple[Family, ...], job: Job, rows: int) -> Program:
     dim, gaussian = layout.structure.dim, [type(stack) for stack in stacks] == [Gaussian]
     # An edge costs about as much as 50 entries of the matrix, and finding the matrix as much as `dim` rows.
-    if gaussian and not layout.discrete and dim <= rows and dim**2 <= 50 * len(layout.stack):
+    if (
+        gaussian
+        and isinstance(job, str)
+        and not layout.discrete
+        and dim <= rows
+        and dim**2 <= 50 * len(layout.stack)
+    ):
         return _Linear(layout, stacks, job, rows)
     return _Scheduled(layout, stacks, job, rows)
 
@@ -92,11 +106,11 @@ class _Linear(Program):
         transform = _Scheduled(layout, stacks, "inverse" if job == "inverse" else "rosenblatt", 64)
         matrix = np.eye(self.columns, dtype=float_type())
         known = matrix[: self.dim, : self.dim]
-        known[...] = transform(Rows(known.copy(), True), self.dim, True).T
+        known[...] = transform(Rows(known.copy(), True), self.dim, "scores").T
         self.matrix = jax.device_put(matrix)
 
-    def _chunk(self, source: Rows | Noise, gives_scores: bool) -> Array:
-        return _apply_matrix(self.job, gives_scores, self.matrix, source)
+    def _chunk(self, source: Rows | Noise, form: Form) -> Array:
+        return _apply_matrix(self.job, form, self.matrix, source)
 
 
 class _Scheduled(Program):
@@ -109,13 +123,13 @@ class _Scheduled(Program):
         # These sizes follow from the numbers of variables and trees alone, for all but unusual vines.
         trees = self.columns if self.columns <= 128 else bucket(structure.num_trees)
         edges = count_edges(self.columns, min(trees, self.columns - 1))
-        self.slots = max(bucket(plan.slots), bucket(3 * self.columns + plan.places.shape[-1]))
-        length = (3 * edges + self.columns if layout.discrete else 2 * edges) + 1
+        inputs = self._room(len(tasks_for(layout, job).seeds))
+        self.spans = uses_spans(layout, job)
+        self.slots = max(bucket(plan.slots), bucket(inputs), bucket(3 * self.columns + plan.places.shape[-1]))
+        length = (4 * edges + 2 * self.columns if self.spans else 2 * edges) + 1
         steps = (padded(part, [length]) for part in (plan.operation, plan.places, plan.settings))
         self.steps = jax.device_put(Steps(*steps))
-        self.results = jax.device_put(
-            padded(plan.results.astype(np.int32), [self.ends * self.columns * (job != "log_prob")])
-        )
+        self.results = jax.device_put(padded(plan.results.astype(np.int32), [self._room(len(plan.results))]))
         self.stacks = [_padded_stack(stack, edges) for stack in stacks]
         self.operations = plan.operations
         self.span = jax.device_put(np.array([0, len(plan.operation)], np.int32))
@@ -124,10 +138,11 @@ class _Scheduled(Program):
             (plan.operations[plan.operation[span[0]]], jax.device_put(np.array(span)))
             for span in itertools.pairwise(starts)
         ]
-        self.spans = bool(layout.discrete)
         self.whole = len(stacks) <= 1 and not self.spans
         if not self.whole:
-            self._compile(edges, kin=int(np.sum(layout.stack >= 0)) > 5 and not self.spans)
+            self._compile(
+                edges, kin=int(np.sum(layout.stack >= 0)) > 5 and not self.spans and isinstance(job, str)
+            )
 
     def _compile(self, edges: int, kin: bool) -> None:
         """Compile the families side by side; with their `kin`, so that the next vine compiles nothing."""
@@ -145,19 +160,21 @@ class _Scheduled(Program):
             state = State(*jax.device_put([np.zeros(shape, float_type()) for shape in shapes]))
             self._advance(stacks, operation, jax.device_put(np.zeros(2, np.int32)), state)
 
-        parallel_map(compile_one, (self.operations if self.spans else usual)[::-1])
+        parallel_map(compile_one, (usual if kin else self.operations)[::-1])
 
     def _advance(self, stacks: list[Any], operation: Operation, span: Array, state: State) -> State:
+        if operation.stack == DRAW:
+            return _run((operation,), [], self.steps, span, state)
         return _run((operation._replace(stack=0),), [stacks[operation.stack]], self.steps, span, state)
 
-    def _chunk(self, source: Rows | Noise, gives_scores: bool) -> Array:
+    def _chunk(self, source: Rows | Noise, form: Form) -> Array:
         if self.whole:
-            statics = self.operations, self.slots, gives_scores
+            statics = self.operations, self.slots, form
             return _run_whole(*statics, self.stacks, self.steps, self.span, self.results, source)
         state = _load(source, self.slots, self.spans)
         for operation, span in self.runs:
             state = self._advance(self.stacks, operation, span, state)
-        return _unload(state, self.results, gives_scores)
+        return _unload(state, self.results, form)
 
 
 def _padded_stack(stack: Family, edges: int) -> Family:

@@ -33,6 +33,11 @@ class Layout:
         return index
 
     @functools.cached_property
+    def variables(self) -> np.ndarray:
+        """The edge's first and second variable."""
+        return np.concatenate([np.zeros((0, 2), int), *self.structure.variables])
+
+    @functools.cached_property
     def memo(self) -> dict[Any, Any]:
         """Schedules, which all vines of this layout share."""
         return {}

@@ -5,11 +5,11 @@ from jax import Array
 
 from jaxcop.numerics import normal
 from jaxcop.numerics.elementary import once
-from jaxcop.vine.machine import Noise, Rows, observe
-from jaxcop.vine.schedule import Job
+from jaxcop.vine.machine import Form, Noise, Rows, observe
+from jaxcop.vine.tasks import Job
 
 
-def apply_matrix(job: Job, gives_scores: bool, matrix: Array, source: Rows | Noise) -> Array:
+def apply_matrix(job: Job, form: Form, matrix: Array, source: Rows | Noise) -> Array:
     """What the machine would give on a chunk. For `log_prob`, `matrix` is the Rosenblatt transform's."""
     z, missing = observe(source)
     result = jnp.matmul(matrix, z, precision="highest")
@@ -17,4 +17,4 @@ def apply_matrix(job: Job, gives_scores: bool, matrix: Array, source: Rows | Noi
         # The matrix is triangular in the sampling order.
         return missing + jnp.log(jnp.diag(matrix)).sum() + jnp.sum((z - result) * (z + result), axis=0) / 2
     scores = once(normal.saturate(result) + missing)
-    return scores if gives_scores else normal.to_unit(scores)
+    return scores if form == "scores" else normal.to_unit(scores)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,10 @@ from jaxcop.numerics.sampling import random_scores
 from jaxcop.pairs.oriented import Oriented
 from jaxcop.vine.atoms import Atoms
 from jaxcop.vine.schedule import Operation
+from jaxcop.vine.tasks import DRAW
+
+# Results are on the unit scale; or scores; or scores after the log-density.
+Form = Literal["unit", "scores", "weighted"]
 
 
 class State(NamedTuple):
@@ -78,12 +82,17 @@ def load(source: Rows | Noise, slots: int, spans: bool) -> State:
     return State(write(buffer, jnp.arange(len(scores)), scores), flags)
 
 
-def unload(state: State, results: Array, gives_scores: bool) -> Array:
+def unload(state: State, results: Array, form: Form) -> Array:
     """The log-density if there are no `results`, and otherwise these rows."""
     if not len(results):
         return state.total
-    scores = once(read(state.buffer.reshape(-1, len(state.total)), results) + state.total)
-    return scores if gives_scores else normal.to_unit(scores)
+    scores = once(
+        read(state.buffer.reshape(-1, len(state.total)), results)
+        + jnp.where(jnp.isnan(state.total), jnp.nan, 0)
+    )
+    if form == "weighted":
+        return jnp.concatenate([state.total[None], scores])
+    return scores if form == "scores" else normal.to_unit(scores)
 
 
 @jax.custom_jvp
@@ -103,6 +112,8 @@ def _write_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 def apply(operation: Operation, pair: Any, settings: Array, z1: Array, z2: Array) -> tuple[Array, Array]:
     """One task: its share of the log-density, and its output."""
+    if pair is None:
+        return jnp.zeros_like(z2[1]), jnp.broadcast_to(once(normal.within(Span(*z1), z2[1])), z2.shape)
     if isinstance(pair, Atoms):
         return jnp.zeros_like(z2[1]), jnp.stack(pair.around(z2[1]))
     swap, sign1, sign2, counted = settings
@@ -129,7 +140,7 @@ def run(
 
     def branch(operation: Operation, pairs: list[Family], *inputs: Array) -> tuple[Array, Array]:
         block = jax.vmap(functools.partial(apply, operation), (0, 1, 0, 0))
-        return block(pairs[operation.stack], *inputs)
+        return block(None if operation.stack == DRAW else pairs[operation.stack], *inputs)
 
     # Only the arithmetic is recomputed for a gradient: saving a whole step would save the buffer each time.
     @functools.partial(jax.checkpoint, prevent_cse=False)

@@ -12,24 +12,26 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcop.base.inputs import Scale, as_choice, as_count, as_key, is_normal
-from jaxcop.base.model import Model
 from jaxcop.base.module import static
-from jaxcop.base.runtime import float_type, is_eager, is_traced
+from jaxcop.base.runtime import array_module, float_type, is_eager, is_traced
 from jaxcop.base.tables import Summary
+from jaxcop.inference.conditional import Multivariate
+from jaxcop.inference.evidence import INTERVAL, Walker
+from jaxcop.inference.importance import Estimate
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Span
 from jaxcop.numerics.sampling import random_scores, sobol_scores
 from jaxcop.pairs import Independence, PairCopula
-from jaxcop.vine import eager, traced
+from jaxcop.vine import eager, queries, traced
 from jaxcop.vine.atoms import Atoms
 from jaxcop.vine.layout import Layout, stack_pairs
 from jaxcop.vine.machine import Rows
-from jaxcop.vine.schedule import Job
 from jaxcop.vine.structure import Structure, as_structure
 from jaxcop.vine.summary import describe
+from jaxcop.vine.tasks import Job, Walk, result_width
 
 
-class Vine(Model):
+class Vine(Multivariate):
     """A regular vine copula with `pairs[tree][edge]` on the edges of `structure`.
 
     Fewer trees than the structure has mean truncation: the remaining edges are independence.
@@ -136,6 +138,13 @@ class Vine(Model):
             source = Rows(scores.reshape(n, *[1] * len(self.batch_shape), self.dim), True)
         return self._run("inverse", source, shape, is_normal(scale))
 
+    def cdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
+        """P(U <= u), by quasi-Monte Carlo with a fixed key. `cdf_estimate` adds the standard error."""
+        return jnp.asarray(self.cdf_estimate(u, scale=scale).value, float_type())
+
+    def cdf_estimate(self, u: ArrayLike, *, scale: Scale = "uniform") -> Estimate:
+        return self._cdf_estimate(normal.checked_spans(u, u, self.dim, scale).high)
+
     def summary(self, max_edges: int | None = 40) -> Summary:
         """Text with the families and a table of the first `max_edges` dependent edges; None lists all."""
         return Summary.of(*describe(self, max_edges, [str(j) for j in range(self.dim)]))
@@ -191,25 +200,43 @@ class Vine(Model):
     def _run(
         self, job: Job, source: Rows | Array, shape: tuple[int, ...], gives_scores: bool, layout: Any = None
     ) -> Array:
-        layout, stacks = layout or self.layout, self.stacks
-        if job == "inverse" and self.atoms is None:
+        result = self._compute(job, source, shape, gives_scores, layout)
+        return jax.device_put(result) if isinstance(result, np.ndarray) else result
+
+    def _compute(
+        self, job: Job, source: Rows | Array, shape: tuple[int, ...], gives_scores: bool, layout: Any = None
+    ) -> Any:
+        """The result, which is NumPy's outside a transformation."""
+        layout, stacks, draws = layout or self.layout, self.stacks, job == "inverse" or isinstance(job, Walk)
+        if draws and self.atoms is None:
             layout = layout.with_discrete(())
-        elif job == "inverse" and self.atoms is not None:
+        elif draws and self.atoms is not None:
             # A batch of refitted vines holds a copy of the atoms for each.
             first = (0,) * (self.atoms.table.ndim - 3)
             stacks = (*stacks, self.atoms._replace(table=self.atoms.table[first]) if first else self.atoms)
-        width = source.values.shape[-1] if isinstance(source, Rows) else self.dim
-        n, result_shape = math.prod(shape), shape if job == "log_prob" else (*shape, width)
+        n, width = math.prod(shape), result_width(layout, job)
+        result_shape = (*shape, width) if width else shape
+        form = "weighted" if isinstance(job, Walk) else "scores" if gives_scores else "unit"
         if n == 0:
-            return jax.device_put(np.empty(result_shape, float_type()))
+            return np.empty(result_shape, float_type())
         if not is_eager() or self.batch_shape:
-            return traced.run(layout, job, shape, gives_scores, stacks, source)
+            return traced.run(layout, job, shape, form, stacks, source)
         if isinstance(source, Rows):
-            source = source._replace(values=np.asarray(source.values).reshape(n, width))
-        key = job, eager.chunk_rows(n, self.dim), float_type(), layout.discrete
+            source = source._replace(values=np.asarray(source.values).reshape(n, -1))
+        key = job, eager.chunk_rows(n, self.dim, job), float_type(), layout.discrete
         if key not in self._programs:
             self._programs[key] = eager.prepare(layout, stacks, *key[:2])
-        return jax.device_put(self._programs[key](source, n, gives_scores).reshape(result_shape))
+        return self._programs[key](source, n, form).reshape(result_shape)
+
+    def _walker(self, modes: tuple[int, ...], looseness: np.ndarray) -> Walker:
+        return queries.walker(self, modes, looseness)
+
+    def _span(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> Span:
+        span = super()._span(j, low, high, mode, scale)
+        if mode == INTERVAL or self.atoms is None or j not in self.discrete:
+            return span
+        atom = self.atoms._replace(table=self.atoms.table[self.discrete.index(j)]).around(span.high)
+        return Span(*map(array_module().asarray, atom))
 
     @functools.cached_property
     def _programs(self) -> dict[Any, eager.Program]:

@@ -1,15 +1,7 @@
-"""Turn a vine into a list of tasks, and pack them into blocks of one operation. All on the host.
-
-A task reads two rows of a buffer of normal scores and writes one. It either conditions (the second score
-given the first, with the edge's log-density) or inverts that.
-
-If any variable is discrete, each row of the buffer is a span: the scores of F(x-) and F(x). A sampler then
-draws a discrete variable as a point, finds the atom around it, and conditions the later variables on that
-atom.
-"""
+"""Pack a job's tasks into blocks of one operation, and give their values slots in a buffer. All on the host."""
 
 from collections import deque
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,12 +10,11 @@ from jaxcop.pairs.oriented import orientation
 from jaxcop.pairs.spans import SAMPLING_NODES, full_nodes
 from jaxcop.vine.layout import Layout
 from jaxcop.vine.structure import Structure
-
-Job = Literal["log_prob", "rosenblatt", "inverse"]
+from jaxcop.vine.tasks import DRAW, Job, Slice, Tasks, Walk, result_rows, tasks_for
 
 
 class Operation(NamedTuple):
-    stack: int  # One past the last means finding atoms.
+    stack: int  # One past the last means finding atoms, and `DRAW` drawing inside a span.
     inverts: bool
     nodes: int = 1  # Of the quadrature across the given span; 1 if that is a point.
     gives_atoms: bool = False
@@ -32,7 +23,7 @@ class Operation(NamedTuple):
 class Schedule(NamedTuple):
     """Steps of `width` tasks that share an operation and do not depend on each other.
 
-    Variable j starts in slot j. Each lane has a last slot of its own for results that nobody reads.
+    Input j starts in slot j. Each lane has a last slot of its own for results that nobody reads.
     """
 
     operations: tuple[Operation, ...]
@@ -45,85 +36,7 @@ class Schedule(NamedTuple):
     slots: int
 
 
-class _Tasks(NamedTuple):
-    """Tasks on numbered values: first the variables, then two outputs for each edge."""
-
-    edge: np.ndarray  # Past the last edge: the discrete variable whose atom to find.
-    side: np.ndarray  # The side of the edge whose variable the task computes.
-    inverts: np.ndarray
-    values: np.ndarray  # (tasks, 3): the two inputs and the output.
-    counted: np.ndarray
-    seeds: np.ndarray
-    results: np.ndarray
-
-
-def _values(layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each edge's input and output values and later side, and each variable's Rosenblatt value.
-
-    An independence edge passes its inputs on, so it needs no task.
-    """
-    structure = layout.structure
-    previous, ends = np.arange(structure.dim), np.arange(structure.dim)
-    inputs, outputs = np.zeros((2, len(layout.stack), 2), int)
-    later = np.concatenate([np.zeros(0, int), *structure.later_sides])
-    for t, joined in enumerate(structure.inputs):
-        local = np.arange(len(joined))
-        edges = structure.position(t, 0) + local
-        inputs[edges] = previous[joined]
-        fresh = structure.dim + 2 * edges[:, None] + [0, 1]
-        outputs[edges] = np.where(layout.stack[edges, None] >= 0, fresh, inputs[edges])
-        ends[structure.variables[t][local, later[edges]]] = outputs[edges, later[edges]]
-        previous = outputs[edges].ravel()
-    return inputs, outputs, later, ends
-
-
-def _atomic(layout: Layout) -> np.ndarray:
-    """For both sides of each edge, whether the variable is discrete."""
-    return np.isin(np.concatenate([np.zeros((0, 2), int), *layout.structure.variables]), layout.discrete)
-
-
-def _tasks(layout: Layout, job: Job) -> _Tasks:
-    inputs, outputs, later, ends = _values(layout)
-    edges, variables = np.flatnonzero(layout.stack >= 0), np.arange(layout.structure.dim)
-    # Every edge has a task for its later variable, and one for the other if a further edge reads it.
-    # The density may come from either, and is cheaper given a point.
-    read = np.isin(outputs[edges], inputs[edges])
-    own = later[edges] if job != "log_prob" else (2 * read + _atomic(layout)[edges]).argmax(axis=1)
-    extra = read[np.arange(len(edges)), 1 - own]
-    edge, side = np.r_[edges, edges[extra]], np.r_[own, 1 - own[extra]]
-    main = np.arange(len(edge)) < len(edges)
-    values = np.c_[inputs[edge, 1 - side], inputs[edge, side], outputs[edge, side]]
-    none = np.zeros_like(main)
-    if job == "log_prob":
-        return _Tasks(edge, side, none, values, main, variables, ends[:0])
-    if job == "rosenblatt":
-        return _Tasks(edge, side, none, values, none, variables, ends)
-    inverted = np.where(main[:, None], values[:, [0, 2, 1]], values)
-    tasks = _Tasks(edge, side, main, inverted, none, ends, variables)
-    return _with_atoms(layout, tasks) if layout.discrete else tasks
-
-
-def _with_atoms(layout: Layout, tasks: _Tasks) -> _Tasks:
-    """Give the points that are drawn for discrete variables values of their own, apart from their atoms'."""
-    discrete, shift = np.array(layout.discrete), layout.structure.dim + 2 * len(layout.stack)
-    drawn = tasks.inverts & _atomic(layout)[tasks.edge, tasks.side]
-    moved = shift * np.isin(tasks.results, discrete)
-    values = np.r_[
-        tasks.values + shift * np.outer(drawn, [0, 1, 1]),
-        tasks.values[drawn][:, [0, 2, 1]],
-        np.c_[discrete + shift, discrete + shift, discrete],
-    ]
-    edge = np.r_[tasks.edge, tasks.edge[drawn], len(layout.stack) + np.arange(len(discrete))]
-    side = np.r_[tasks.side, tasks.side[drawn], 0 * discrete]
-    inverts = np.pad(tasks.inverts, (0, len(edge) - len(tasks.edge)))
-    kept = np.ones(len(edge), bool)
-    while not np.array_equal(kept, needed := inverts | np.isin(values[:, 2], values[kept, :2])):
-        kept = needed
-    inverts, seeds, results = inverts[kept], tasks.seeds + moved, tasks.results + moved
-    return _Tasks(edge[kept], side[kept], inverts, values[kept], np.zeros_like(inverts), seeds, results)
-
-
-def _blocks(tasks: _Tasks, kinds: list[int], width: int) -> list[list[int]]:
+def _blocks(tasks: Tasks, kinds: list[int], width: int) -> list[list[int]]:
     """List scheduling: stay with an operation while it fills blocks, then take the one with most ready."""
     readers: dict[int, list[int]] = {}
     seeds, values = set(tasks.seeds.tolist()), tasks.values.tolist()
@@ -147,7 +60,7 @@ def _blocks(tasks: _Tasks, kinds: list[int], width: int) -> list[list[int]]:
     return blocks
 
 
-def _allocate(tasks: _Tasks, blocks: list[list[int]]) -> tuple[np.ndarray, int]:
+def _allocate(tasks: Tasks, blocks: list[list[int]]) -> tuple[np.ndarray, int]:
     """A slot for each value, reused once the value's last reader has run; and the number of slots."""
     values = tasks.values.tolist()
     size = max(tasks.values.max(initial=0), tasks.seeds.max()) + 1
@@ -186,15 +99,16 @@ def schedule(layout: Layout, job: Job, width: int) -> Schedule:
 
 
 def _schedule(layout: Layout, job: Job, width: int) -> Schedule:
-    tasks = _tasks(layout, job)
+    tasks = tasks_for(layout, job)
     finders = np.arange(len(layout.discrete))
-    stack = np.r_[layout.stack, 0 * finders + layout.stack.max(initial=-1) + 1][tasks.edge]
-    atomic = np.r_[_atomic(layout), np.zeros((len(finders), 2), bool)]
-    traits = (
-        tasks.inverts,
-        atomic[tasks.edge, 1 - tasks.side],
-        atomic[tasks.edge, tasks.side] & ~tasks.inverts,
-    )
+
+    def by_task(of_edges: np.ndarray, of_finders: Any, of_draws: int) -> np.ndarray:
+        return np.concatenate([of_edges, 0 * finders + of_finders, [of_draws]])[tasks.edge]
+
+    stack = by_task(layout.stack, layout.stack.max(initial=-1) + 1, DRAW)
+    first, second = (by_task(np.isin(side, layout.discrete), 0, 0) for side in layout.variables.T)
+    given, own = np.where(tasks.side, first, second), np.where(tasks.side, second, first)
+    traits = tasks.inverts, given, (own & ~tasks.inverts) | tasks.boxed
     present, kinds = np.unique(8 * stack + np.dot([4, 2, 1], traits), return_inverse=True)
     blocks = _blocks(tasks, kinds.tolist(), width)
     slot, slots = _allocate(tasks, blocks)
@@ -202,18 +116,15 @@ def _schedule(layout: Layout, job: Job, width: int) -> Schedule:
     task = np.array([block + block[:1] * (width - len(block)) for block in blocks], int).reshape(-1, width)
     real = np.arange(width) < np.array([len(block) for block in blocks], int)[:, None]
     first, second, output = np.moveaxis(slot[tasks.values[task]], -1, 0)
-    edge = tasks.edge[task]
     output = np.where(real & (output >= 0), output, slots + np.arange(width))
-    places = np.stack([first, second, output, np.r_[layout.index, finders][edge]], axis=1)
-    swap, sign1, sign2 = orientation(np.r_[layout.rotation, 0 * finders][edge], tasks.side[task] == 0)
+    places = np.stack([first, second, output, by_task(layout.index, finders, 0)[task]], axis=1)
+    swap, sign1, sign2 = orientation(by_task(layout.rotation, 0, 0)[task], tasks.side[task] == 0)
     settings = np.stack([swap, sign1, sign2, (real & tasks.counted[task]).astype(swap.dtype)], axis=1)
-    nodes = SAMPLING_NODES if job == "inverse" else full_nodes()
+    nodes = SAMPLING_NODES if job == "inverse" or isinstance(job, Walk | Slice) else full_nodes()
     operations = tuple(
         Operation(kind // 8, bool(kind & 4), nodes if kind & 2 else 1, bool(kind & 1))
         for kind in present.tolist()
     )
-    results = slot[tasks.results]
-    if layout.discrete:
-        results = (2 * results[:, None] + ([1] if job == "inverse" else [0, 1])).ravel()
+    results = result_rows(layout, job, slot[tasks.results])
     operation = kinds[task[:, 0]].astype(np.int32)
     return Schedule(operations, operation, places.astype(np.int32), settings, results, slots + width)

@@ -158,6 +158,13 @@ class Structure:
     @functools.cached_property
     def order(self) -> tuple[int, ...]:
         """The order of sampling. The Rosenblatt transform conditions each variable on those before it."""
+        return self._order_by(np.arange(self.dim))
+
+    def with_last(self, wanted: np.ndarray) -> "Structure":
+        """The same edges, in the valid order that keeps to the end of the `wanted` one as far as it can."""
+        return Structure(self.dim, self.inputs, self._order_by(np.argsort(wanted)))
+
+    def _order_by(self, lateness: np.ndarray) -> tuple[int, ...]:
         alive = [np.ones(len(tree), bool) for tree in self.inputs]
         last: list[int] = []
         for left in range(self.dim, 1, -1) if self.inputs else ():
@@ -166,7 +173,7 @@ class Structure:
             edges = np.flatnonzero(alive[top])
             nodes = (self.inputs[top][edges] // (2 if top else 1)).ravel()
             leaves = np.flatnonzero(np.bincount(nodes)[nodes] == 1)
-            leaf = leaves[self.variables[top][edges].ravel()[leaves].argmax()]
+            leaf = leaves[lateness[self.variables[top][edges].ravel()[leaves]].argmax()]
             output = 2 * edges[leaf // 2] + leaf % 2
             for t in range(top, -1, -1):
                 alive[t][output // 2] = False

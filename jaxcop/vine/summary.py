@@ -9,6 +9,7 @@ import numpy as np
 from jaxcop.base.inputs import as_count
 from jaxcop.base.tables import Table
 from jaxcop.pairs import PairCopula
+from jaxcop.vine.structure import Edge
 
 if TYPE_CHECKING:
     from jaxcop.vine.model import Vine
@@ -31,14 +32,18 @@ def describe(vine: "Vine", max_edges: int | None, names: Sequence[str]) -> list[
         tree, edge = vine.structure.locate(position)
         pair = vine.pair(tree, edge)
         rows = [] if layout.rows is None else [str(layout.rows[position])]
-        first, second, given = vine.structure.edge(tree, edge)
-        label = f"{names[first]},{names[second]}" + " | " * bool(given) + ",".join(names[j] for j in given)
+        label = edge_label(vine.structure.edge(tree, edge), names)
         table.append([str(tree), str(edge), label, repr(pair), _tau(pair), *rows])
     if len(shown):
         lines.append(Table(table, ">><<>>"))
     if len(shown) < len(listed):
         lines.append(f"... and {len(listed) - len(shown)} more; summary(max_edges=None) lists all.")
     return lines
+
+
+def edge_label(edge: Edge, names: Sequence[str]) -> str:
+    given = " | " * bool(edge.given) + ",".join(names[j] for j in edge.given)
+    return f"{names[edge.first]},{names[edge.second]}{given}"
 
 
 def _tau(pair: PairCopula) -> str:

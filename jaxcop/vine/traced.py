@@ -13,8 +13,9 @@ from jaxcop.base.family import Family
 from jaxcop.base.runtime import cast, float_type, on_cpu
 from jaxcop.vine import machine
 from jaxcop.vine.layout import Layout
-from jaxcop.vine.machine import Noise, Rows, Steps
-from jaxcop.vine.schedule import Job, block_width, noise_tile, schedule
+from jaxcop.vine.machine import Form, Noise, Rows, Steps
+from jaxcop.vine.schedule import block_width, noise_tile, schedule
+from jaxcop.vine.tasks import Job, uses_spans
 
 # A gradient keeps two scores for each task and each row of one chunk. This bounds edges times rows.
 _CPU_WORK, _ACCELERATOR_WORK = 2**22, 2**27
@@ -36,7 +37,7 @@ def _split(array: Any, count: int, rows: int) -> Array:
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def run(
-    layout: Layout, job: Job, shape: tuple[int, ...], gives_scores: bool, stacks: Any, source: Rows | Array
+    layout: Layout, job: Job, shape: tuple[int, ...], form: Form, stacks: Any, source: Rows | Array
 ) -> Array:
     """The job's result on rows of the given `shape`. `source` holds them, or is a key from which to draw."""
     n, dim = math.prod(shape), layout.structure.dim
@@ -54,9 +55,9 @@ def run(
         data, varying = chunk
         local = [stack._replace(**leaves) for stack, leaves in zip(stacks, varying, strict=True)]
         feed = source._replace(values=data) if isinstance(source, Rows) else Noise(source, data, (dim, tile))
-        state = machine.load(feed, plan.slots, bool(layout.discrete))
+        state = machine.load(feed, plan.slots, uses_spans(layout, job))
         state = machine.run(plan.operations, local, steps, (0, len(plan.operation)), state)
-        return machine.unload(state, jnp.asarray(plan.results), gives_scores).T
+        return machine.unload(state, jnp.asarray(plan.results), form).T
 
     if isinstance(source, Rows):
         values = jnp.broadcast_to(source.values, (*shape, source.values.shape[-1]))

@@ -1,0 +1,1 @@
+"""Domain adaptation: test each factor of a model for change, and refit those that changed."""

@@ -1,0 +1,214 @@
+"""`adapt`, after Lopez-Paz, Hernández-Lobato and Schölkopf (2012)."""
+
+import dataclasses
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxcop.adaptation import mmd
+from jaxcop.base.inputs import as_count, as_key
+from jaxcop.base.parameters import Interval
+from jaxcop.base.runtime import padded, parallel_map
+from jaxcop.base.tables import Shown, Summary, Table
+from jaxcop.fitting.arguments import Data, as_data, as_families
+from jaxcop.fitting.conditioning import both_ends, next_scores
+from jaxcop.fitting.edges import Settings
+from jaxcop.fitting.select import Tree, assemble, fit_tree
+from jaxcop.joint import stacking
+from jaxcop.joint.fit import described, fit, fit_margins, read_table, vine_spans
+from jaxcop.joint.frames import Source
+from jaxcop.joint.model import Joint
+from jaxcop.numerics import normal
+from jaxcop.numerics.normal import Span
+from jaxcop.numerics.sampling import host_generator
+from jaxcop.vine.structure import Structure
+from jaxcop.vine.summary import edge_label
+
+_FEWEST_TO_TEST = 5
+
+
+class Factor(NamedTuple):
+    """A margin or an edge. The `decision` is "changed" (fitted to the target), "pooled" or "untested"."""
+
+    kind: Literal["margin", "edge"]
+    name: Hashable
+    source_rows: int
+    target_rows: int
+    p_value: float
+    decision: str
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Changes(Shown):
+    """Every factor's test: the margins, and then the edges tree by tree. Index it by position or by name."""
+
+    factors: tuple[Factor, ...]
+
+    def __iter__(self) -> Iterator[Factor]:
+        return iter(self.factors)
+
+    def __len__(self) -> int:
+        return len(self.factors)
+
+    def __getitem__(self, which: Any) -> Factor:
+        named = {factor.name: factor for factor in self}
+        return named[which] if which in named else self.factors[which]
+
+    @property
+    def changed(self) -> list[Hashable]:
+        return [factor.name for factor in self if factor.decision == "changed"]
+
+    def summary(self) -> Summary:
+        rows = [["factor", "name", "source rows", "target rows", "p-value", "decision"]]
+        for kind, name, n, m, p, decision in self:
+            rows.append([kind, str(name), str(n), str(m), "" if math.isnan(p) else f"{p:.3f}", decision])
+        return Summary.of(f"{len(self.changed)} of {len(self)} factors changed", Table(rows, "<<>>><"))
+
+
+class Adaptation(NamedTuple):
+    """The `model` for the target domain, the `report` of what changed, and the model of the source alone."""
+
+    model: Joint
+    report: Changes
+    source_model: Joint
+
+
+@dataclasses.dataclass
+class _Tests:
+    """Tests on columns that hold the source's rows and then the target's."""
+
+    rng: np.random.Generator
+    in_target: np.ndarray
+    alpha: float
+    permutations: int
+
+    def __call__(self, kind: Any, names: Sequence[Hashable], samples: Sequence[np.ndarray]) -> list[Factor]:
+        present = [~np.isnan(sample).reshape(len(sample), -1).any(axis=1) for sample in samples]
+        sizes = [
+            (int(np.sum(rows & ~self.in_target)), int(np.sum(rows & self.in_target))) for rows in present
+        ]
+        factors, seeds = {}, self.rng.spawn(len(samples))
+        # Factors with the same numbers of rows share their permutations.
+        for size in dict.fromkeys(sizes):
+            deals = mmd.deal(self.rng, *size, self.permutations) if min(size) >= _FEWEST_TO_TEST else None
+
+            def test(i: int, deals: Any = deals) -> Factor:
+                if deals is None:
+                    return Factor(kind, names[i], *sizes[i], math.nan, "untested")
+                x = samples[i][present[i]]
+                p = mmd.p_value(
+                    mmd.margin_statistics(x, deals)
+                    if x.ndim == 1
+                    else mmd.copula_statistics(seeds[i], x, deals)
+                )
+                return Factor(kind, names[i], *sizes[i], p, "changed" if p <= self.alpha else "pooled")
+
+            members = [i for i, each in enumerate(sizes) if each == size]
+            factors |= dict(zip(members, parallel_map(test, members), strict=True))
+        return [factors[i] for i in range(len(samples))]
+
+
+def adapt(
+    key: Array,
+    source: Any,
+    target: Any,
+    *,
+    response: Hashable | None = None,
+    alpha: float = 0.05,
+    permutations: int = 199,
+    margins: Any = "auto",
+    types: Mapping[Hashable, str] | None = None,
+    families: str | Sequence[str] = "all",
+    truncate: Literal["auto"] | int | None = "auto",
+) -> Adaptation:
+    """A model for the `target` table that borrows from the `source` table whatever has not changed.
+
+    Args:
+        response: The column to predict, for which the vine is then built. The target may lack it, wholly or
+            in part. By default it is the one column, if there is one, that most of the target's rows lack.
+        alpha: A factor has changed if its p-value is at most this.
+        permutations: Of each test.
+        margins, types, families, truncate: As in `fit`.
+    """
+    rng, settings = host_generator(as_key(key)), Settings(as_families(families), None)
+    Interval(0, 1).check(alpha, "alpha")
+    if (as_count(permutations, "permutations") + 1) * alpha < 1:
+        raise ValueError(f"With {permutations} permutations no p-value reaches {alpha}. Raise either.")
+    table = read_table(source, types or {})
+    new, response = _read_target(table.schema, target, response)
+    base = fit(
+        source, margins, types=types, target=response, families=families, truncate=truncate, progress=False
+    )
+    pooled = [np.r_[old, more] for old, more in zip(table.values, new, strict=True)]
+    in_target = np.arange(len(pooled[0])) >= len(table.values[0])
+    tests = _Tests(rng, in_target, alpha, permutations)
+
+    factors = tests("margin", base.names, pooled)
+    changed = [factor.decision == "changed" for factor in factors]
+    table = table._replace(
+        values=[np.where(own & ~in_target, np.nan, x) for own, x in zip(changed, pooled, strict=True)]
+    )
+    parts = tuple(ranking.best for ranking in fit_margins(table, margins, "aic"))
+    old_parts = [old if own else part for own, old, part in zip(changed, base.parts, parts, strict=True)]
+    before, after = (
+        stacking.read(each, stacking.narrowed_rows(each, pooled))[1] for each in (old_parts, parts)
+    )
+    spans = vine_spans(
+        Span(*(np.where(in_target[:, None], *ends) for ends in zip(after, before, strict=True)))
+    )
+
+    data, structure = as_data(spans.high, spans.low, None, None, "normal"), base.copula.structure  # pyright: ignore
+    trees = list(_adapt_trees(data, structure, settings, tests, [str(name) for name in base.names]))
+    vine = assemble(data, [tree for tree, _ in trees], structure)._replace(atoms=None)
+    model = base._replace(
+        parts=parts, copula=vine, schema=described(table, parts, after), report=None, score=None
+    )
+    return Adaptation(model, Changes((*factors, *(each for _, edges in trees for each in edges))), base)
+
+
+def _read_target(
+    schema: Any, target: Any, response: Hashable | None
+) -> tuple[list[np.ndarray], Hashable | None]:
+    source, dim = Source(target), len(schema.names)
+    if source.named:
+        absent = [j for j, name in enumerate(schema.names) if name not in source.columns]
+    else:
+        absent = [schema.index(response)] if response is not None and len(source.columns) < dim else []
+    values = schema.read(target, absent if len(absent) == 1 else ())
+    scarce = [name for name, x in zip(schema.names, values, strict=True) if np.isnan(x).mean() > 0.5]
+    return values, scarce[0] if response is None and len(scarce) == 1 and dim > 1 else response
+
+
+def _adapt_trees(
+    data: Data, structure: Structure, settings: Settings, tests: _Tests, names: Sequence[str]
+) -> Iterator[tuple[Tree, list[Factor]]]:
+    """Each domain passes its scores on through its own version of the edges."""
+    n, in_target = len(tests.in_target), padded(tests.in_target, data.weights.shape)
+    for t, inputs in enumerate(structure.inputs):
+        rows = np.asarray(data.scores)[both_ends(inputs) if data.discrete else inputs]
+        points = rows
+        if data.discrete:
+            noise = tests.rng.standard_normal(rows[:, ::2].shape, rows.dtype)
+            points = np.asarray(normal.within(Span(rows[:, ::2], rows[:, 1::2]), noise))
+        factors = tests("edge", [edge_label(edge, names) for edge in structure.edges(t)], points.mT[:, :n])
+        changed = np.array([factor.decision == "changed" for factor in factors])[:, None, None]
+
+        yield (tree := _fit_without(data, inputs, rows, changed & ~in_target, settings)), factors
+        if t + 1 < structure.num_trees:
+            wanted = np.isin(np.arange(inputs.size), structure.inputs[t + 1])
+            versions = tree, _fit_without(data, inputs, rows, changed & in_target, settings) if changed.any() else tree
+            new, old = (
+                next_scores(data.scores, inputs, v.fitted.groups, wanted, False, v.rules) for v in versions
+            )
+            data = data._replace(scores=jax.device_put(np.where(in_target, new, old)))
+
+
+def _fit_without(data: Data, inputs: np.ndarray, rows: np.ndarray, dropped: Any, settings: Settings) -> Tree:
+    """Each edge gets its own copy of its input `rows`, in which those that it must not see are missing."""
+    own = padded(np.where(dropped, np.nan, rows).reshape(-1, rows.shape[-1]), data.scores.shape)
+    apart = np.arange(inputs.size).reshape(-1, 2)
+    return fit_tree(data._replace(scores=jax.device_put(own)), apart, settings, False)._replace(inputs=inputs)

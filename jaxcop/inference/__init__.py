@@ -1,0 +1,1 @@
+"""Conditioning, probabilities and regression, on normal scores, for any model that can walk its variables."""

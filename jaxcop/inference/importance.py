@@ -1,0 +1,114 @@
+"""Importance sampling on randomised Sobol points, from a proposal that a small particle run has found."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from scipy import special
+
+from jaxcop.base.runtime import array_module, is_eager
+from jaxcop.inference.evidence import Walker, blocks, by_pattern, rows_of, run
+from jaxcop.inference.smc import Normal, Population, particles_for
+from jaxcop.numerics import normal
+from jaxcop.numerics.normal import Span
+from jaxcop.numerics.sampling import host_generator, sobol_scores
+
+# With this many independent estimates, 1.96 standard errors cover 94% of the time.
+_REPEATS = 32
+_FEWEST_POINTS, _MOST_POINTS = 128, 8192
+# One point in so many comes from a wide proposal, which keeps the weights' variance finite.
+_DEFENCE = 8
+
+
+class Estimate(NamedTuple):
+    """A probability and its standard error."""
+
+    value: Any
+    stderr: Any
+
+
+def proposal(rng: np.random.Generator, walker: Walker, box: Span) -> Normal | None:
+    """For each row, a normal like the active noise given the evidence; None where the prior is exact."""
+    if not walker.active.any() or not is_eager():
+        return None
+    fit = Normal.of(Population(rng, walker, box, particles_for(walker, 512)).x)
+    return fit._replace(spread=np.where(fit.spread == 1, 1, 1.1 * fit.spread))
+
+
+def weighted(walker: Walker, box: Span, narrow: Normal | None, white: Any, draws: bool) -> tuple[Any, Any]:
+    """Log-weights of shape (m, n) and scores, from standard normal points `white` of shape (n, d)."""
+    xp = array_module()
+    noise, correction = xp.broadcast_to(white, (len(box.high), *white.shape)), 0.0
+    if narrow is not None:
+        wide, own = narrow._replace(spread=np.maximum(narrow.spread, 1)), np.asarray(white)[:, walker.active]
+        # Runs of Sobol points are even in themselves, so each part of the mixture takes a run.
+        defends = (np.arange(len(own)) // (_FEWEST_POINTS // _DEFENCE) % _DEFENCE == 0)[:, None]
+        x, noise = np.where(defends, wide.colour(own), narrow.colour(own)), np.array(noise)
+        noise[..., walker.active] = x
+        mixed = np.logaddexp(narrow.log_prob(x) + math.log(_DEFENCE - 1), wide.log_prob(x)) - math.log(
+            _DEFENCE
+        )
+        correction = -np.sum(x * x, axis=-1) / 2 - mixed
+    log_weights, z = run(walker, box, noise, draws)
+    return log_weights + correction, z
+
+
+def _mean_density(
+    key: Array, walker: Walker, box: Span, narrow: Normal | None, points: int
+) -> tuple[Any, Any]:
+    """Its logarithm, and its relative standard error."""
+    xp = array_module()
+    white = xp.asarray(sobol_scores(jax.random.split(key, _REPEATS), points, len(walker.active)))
+    parts = blocks(_REPEATS, len(box.high) * white[0].size)
+    log_weights = xp.concatenate(
+        [weighted(walker, box, narrow, white[part].reshape(-1, white.shape[-1]), False)[0] for part in parts],
+        axis=1,
+    )
+    shift = xp.maximum(log_weights.max(axis=1, keepdims=True), -normal.far())
+    means = xp.exp(log_weights - shift).reshape(-1, _REPEATS, points).mean(axis=-1)
+    mean = xp.maximum(means.mean(axis=1), np.finfo(means.dtype).tiny)
+    return shift[:, 0] + xp.log(mean), means.std(axis=1, ddof=1) / mean / math.sqrt(_REPEATS)
+
+
+def _adaptive(key: Array, walker: Walker, box: Span, rtol: float) -> tuple[Any, Any]:
+    pilot, first, second = jax.random.split(key, 3)
+    narrow = proposal(host_generator(pilot), walker, box) if is_eager() else None
+    log_mean, error = _mean_density(first, walker, box, narrow, _FEWEST_POINTS)
+    for row in np.flatnonzero(error > rtol) if narrow is not None else ():
+        # The first round only sets the size of the second. Stopping on a lucky one would bias the error.
+        points = min(_FEWEST_POINTS * 2 ** math.ceil(math.log2(1.5 * (error[row] / rtol) ** 2)), _MOST_POINTS)
+        own = Normal(*(part[[row]] for part in narrow or ()))
+        (log_mean[row],), (error[row],) = _mean_density(second, walker, rows_of(box, [row]), own, points)
+    return log_mean, error
+
+
+def probability(key: Array, model: Any, box: Span, modes: tuple[int, ...], rtol: float) -> Estimate:
+    """Of each of the (m, d) rows of a box. Under a transformation the effort is fixed, and nothing is
+    adapted.
+    """
+    if not is_eager():
+        (log_mean, error), widths = (
+            _adaptive(key, model._walker(modes, np.zeros(len(modes))), box, rtol),
+            normal.log_mass(box),
+        )
+        value = jax.numpy.exp(log_mean + widths.sum(axis=-1)) * (box.low < box.high).all(axis=-1)
+        return Estimate(value, value * error)
+    value, error = np.zeros((2, len(box.high)))
+    possible = np.flatnonzero((box.low < box.high).all(axis=-1))
+    for rows, group, walker in by_pattern(model, rows_of(box, possible), modes):
+        for part in blocks(len(rows), 2 * _REPEATS * _FEWEST_POINTS * len(modes)):
+            log_mean, relative = _adaptive(key, walker, rows_of(group, part), rtol)
+            low, high = (end[part].astype(float) for end in group)
+            widths = np.where(
+                low + high > 0,
+                special.ndtr(-low) - special.ndtr(-high),
+                special.ndtr(high) - special.ndtr(low),
+            )
+            value[possible[rows[part]]] = np.minimum(
+                np.exp(log_mean + np.log(widths + 1e-320).sum(axis=1)), 1
+            )
+            error[possible[rows[part]]] = relative
+    value[np.isnan(box.high).any(axis=-1)] = np.nan
+    return Estimate(value, value * error)
