@@ -11,7 +11,7 @@ import pyvinecopulib as pv
 from bench.data import CORES, SIX, draws, frame_halves, mixed_halves, random_vine, train_and_test
 from bench.margins import positive_columns, scipy_fits
 
-Job = tuple[Callable[[], Any], Callable[[Any], float] | None]
+Job = tuple[Callable[[], Any], Callable[[Any], Any] | None]
 FAMILIES = {"six": ["independence", *SIX], "kernel": "kernel", "parametric": "parametric"}
 PEER_FAMILIES = {
     "six": ["indep", *SIX],
@@ -20,7 +20,7 @@ PEER_FAMILIES = {
 }
 
 
-def _libraries() -> tuple[ModuleType, ModuleType]:
+def libraries() -> tuple[ModuleType, ModuleType]:
     import jax
 
     import jaxcop
@@ -32,7 +32,7 @@ def _libraries() -> tuple[ModuleType, ModuleType]:
 def fit(ours: bool, folder: Path, source: Any, families: str) -> Job:
     train, test = train_and_test(source, folder)
     if ours:
-        jc = _libraries()[1]
+        jc = libraries()[1]
         return lambda: jc.fit_vine(train, FAMILIES[families], None, progress=False), lambda v: v.log_prob(
             test
         ).mean()
@@ -50,7 +50,7 @@ def evaluate(ours: bool, _: Path, shape: tuple[int, int], method: str, families:
         if u is None:
             return lambda: peer.sample(n, num_threads=CORES), None
         return lambda: peer.logpdf(u, num_threads=CORES), np.mean
-    jax, jc = _libraries()
+    jax, jc = libraries()
     vine, key = jc.interop.from_vinecopulib(peer.to_json()), jax.random.key(0)
     if u is None:
         return lambda: vine.sample(key, n).block_until_ready(), None
@@ -58,7 +58,7 @@ def evaluate(ours: bool, _: Path, shape: tuple[int, int], method: str, families:
 
 
 def under_jit(_: bool, __: Path, shape: tuple[int, int], gradient: bool, families: list[str]) -> Job:
-    jax, jc = _libraries()
+    jax, jc = libraries()
     theta, rebuild = jc.interop.from_vinecopulib(random_vine(shape[0], families).to_json()).unconstrained()
     u = jax.random.uniform(jax.random.key(0), shape[::-1])
     function = jax.jit(
@@ -73,14 +73,14 @@ def refit(ours: bool, _: Path, shape: tuple[int, int], families: list[str]) -> J
     if not ours:
         controls = pv.FitControlsBicop(num_threads=CORES)
         return lambda: [peer.fit(u, controls=controls) for u in samples], None
-    jax, jc = _libraries()
+    jax, jc = libraries()
     vine, batched = jc.interop.from_vinecopulib(peer.to_json()), jax.jit(jax.vmap(jc.refit, (None, 0)))
     return lambda: jax.block_until_ready(batched(vine, samples)), None
 
 
 def everything(_: bool, folder: Path, source: str) -> Job:
     """Fit with the defaults, score the held-out rows, and draw as many."""
-    (train, test), (jax, jc) = train_and_test(source, folder), _libraries()
+    (train, test), (jax, jc) = train_and_test(source, folder), libraries()
 
     def run() -> float:
         vine = jc.fit_vine(train, progress=False)
@@ -95,7 +95,7 @@ def select_margins(ours: bool, _: Path, shape: tuple[int, int]) -> Job:
     x, n = positive_columns(*shape), shape[1]
     if not ours:
         return lambda: list(map(scipy_fits, x.T)), lambda fits: np.mean([max(f.values()) for f in fits]) / n
-    jc = _libraries()[1]
+    jc = libraries()[1]
 
     def score(rankings: Any) -> float:
         return np.mean([np.nanmax([each.log_likelihood for each in ranking]) for ranking in rankings]) / n
@@ -106,7 +106,7 @@ def select_margins(ours: bool, _: Path, shape: tuple[int, int]) -> Job:
 def fit_mixed(ours: bool, folder: Path, source: str, families: str) -> Job:
     (train, test), discrete = mixed_halves(source, folder)
     if ours:
-        jc, chosen = _libraries()[1], FAMILIES.get(families, "all")
+        jc, chosen = libraries()[1], FAMILIES.get(families, "all")
         return lambda: jc.fit_vine(
             train[0], chosen, None, lower=train[1], progress=False
         ), lambda v: v.log_prob(*test).mean()
@@ -123,7 +123,7 @@ def fit_mixed(ours: bool, folder: Path, source: str, families: str) -> Job:
 
 def fit_table(_: bool, folder: Path, source: str) -> Job:
     """`jaxcop.fit` with no options. The score is the held-out gain over independent margins."""
-    (train, test), jc = frame_halves(source, folder), _libraries()[1]
+    (train, test), jc = frame_halves(source, folder), libraries()[1]
 
     def gain(model: Any) -> float:
         alone = jc.Joint(model.margins, jc.Vine(model.copula.structure, []))

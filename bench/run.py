@@ -12,7 +12,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bench import jobs
+import numpy as np
+
+from bench import inference, jobs
 from bench.data import CORES, SIX, TABLES
 
 
@@ -34,7 +36,7 @@ class Result(NamedTuple):
     first: float
     warm: float
     megabytes: float
-    score: float | None
+    score: np.ndarray | None
 
 
 FITS = [(10, 500), (10, 20_000), (100, 500), "dax", "magic", "stocks"]
@@ -63,9 +65,26 @@ ROWS = [
     *(
         Row(f"fit discrete {families}", jobs.fit_mixed, source, (families,))
         for families in ("six", "kernel", "all")
-        for source in MIXED
+        for source in (MIXED[1:3] if families == "all" else MIXED)
     ),
     *(Row("fit table", jobs.fit_table, source, (), False) for source in MIXED),
+    Row("condition", inference.condition, (20, 1000)),
+    Row("condition", inference.condition, (50, 1000)),
+    Row("rare event", inference.rare_event, (8, 1), (), False),
+    *(Row("regression", inference.regress, source) for source in inference.TARGETS),
+    *(
+        Row(rival, inference.regress, source, (rival,), False)
+        for rival in ("least squares", "boosting")
+        for source in inference.TARGETS
+    ),
+    Row("adapt", inference.adapt, "wine_red", (), False),
+    *(Row("scenarios", inference.scenarios, shape) for shape in [(10, 100), (20, 200)]),
+    *(Row("scenarios", inference.scenarios, shape, (), False) for shape in [(50, 500), (100, 1000)]),
+    Row("kendall matrix", inference.kendall, "all stocks"),
+    *(
+        Row(f"sample specified {name}", inference.specified, (100, 2000), (name,), False)
+        for name in ("gaussian", "frank", "diagonalband", "elliptical", "minimuminformation")
+    ),
     Row("default fit, score, sample", jobs.everything, "all stocks", (), False),
 ]
 
@@ -79,7 +98,7 @@ def measure(row: Row, ours: bool, folder: Path) -> Result:
         result = call()
         times.append(time.perf_counter() - start)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Result(times[0], min(times[ours:]), peak, None if score is None else float(score(result)))
+    return Result(times[0], min(times[ours:]), peak, None if score is None else np.ravel(score(result)))
 
 
 def in_fresh_process(*arguments: Any) -> Result:
@@ -95,7 +114,7 @@ def cells(ours: Result, peer: Result | None) -> list[str]:
     both = [ours] if peer is None else [ours, peer]
     against = ["", ""] if peer is None else [seconds(peer.warm), f"{peer.warm / ours.warm:.1f}x"]
     memory = " / ".join(f"{each.megabytes:.0f}" for each in both)
-    scores = " / ".join(f"{each.score:.3f}" for each in both if each.score is not None)
+    scores = " / ".join(", ".join(f"{x:.3f}" for x in each.score) for each in both if each.score is not None)
     return [seconds(ours.first), seconds(ours.warm), *against, memory, scores]
 
 
@@ -110,7 +129,7 @@ def main() -> None:
         f"{CORES} cores, float64, "
         + ", ".join(f"{name} {version(name)}" for name in ("jax", "pyvinecopulib"))
     )
-    print("\n| job | data | first call | warm | peer | speed-up | peak MB | mean log-density |")
+    print("\n| job | data | first call | warm | peer | speed-up | peak MB | score |")
     print("|---" * 8 + "|")
     for row in (row for row in ROWS if re.search(arguments.pattern, row.label)):
         if isinstance(row.source, str) and not (arguments.data / TABLES[row.source][0]).exists():

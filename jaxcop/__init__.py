@@ -1,6 +1,9 @@
 """Fast, differentiable vine copulas on JAX."""
 
-from jaxcop import copulas, interop, margins, pairs, scenarios
+import importlib
+from types import ModuleType
+
+from jaxcop import copulas, diagnostics, interop, margins, pairs, scenarios, specify
 from jaxcop.adaptation.adapt import adapt
 from jaxcop.fitting.copulas import fit_copula
 from jaxcop.fitting.joint import refine
@@ -26,6 +29,7 @@ __all__ = [
     "aic",
     "bic",
     "copulas",
+    "diagnostics",
     "discrete_obs",
     "fit",
     "fit_copula",
@@ -43,5 +47,13 @@ __all__ = [
     "save",
     "scenarios",
     "soft_pseudo_obs",
+    "specify",
     "standard_errors",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Optional dependencies load only when they are used."""
+    if name not in ("plot", "sklearn"):
+        raise AttributeError(f"module 'jaxcop' has no attribute {name!r}")
+    return importlib.import_module(f"jaxcop.{name}")

@@ -23,6 +23,9 @@ LAYERS = [
     "joint",
     "adaptation",
     "scenarios",
+    "specify",
+    "diagnostics",
+    "plot",
     "storage",
     "interop",
 ]

@@ -200,7 +200,10 @@ def _adapt_trees(
         yield (tree := _fit_without(data, inputs, rows, changed & ~in_target, settings)), factors
         if t + 1 < structure.num_trees:
             wanted = np.isin(np.arange(inputs.size), structure.inputs[t + 1])
-            versions = tree, _fit_without(data, inputs, rows, changed & in_target, settings) if changed.any() else tree
+            versions = (
+                tree,
+                _fit_without(data, inputs, rows, changed & in_target, settings) if changed.any() else tree,
+            )
             new, old = (
                 next_scores(data.scores, inputs, v.fitted.groups, wanted, False, v.rules) for v in versions
             )

@@ -62,7 +62,7 @@ def particles_for(walker: Walker, n: int) -> int:
 
 
 class Population:
-    """For each row of the box, particles of the active noise. Rows that no particle can explain are `lost`."""
+    """Particles of the active noise for each row of the box. A row that none can explain is `lost`."""
 
     def __init__(self, rng: np.random.Generator, walker: Walker, box: Span, size: int) -> None:
         self.rng, self.walker, self.box, m = rng, walker, box, len(box.high)
@@ -87,7 +87,7 @@ class Population:
         return np.where(np.isnan(log_weight), -np.inf, log_weight)
 
     def _heat(self, rows: np.ndarray) -> np.ndarray:
-        """Go as far as leaves an effective third of the particles that are alive. Returns their log-weights."""
+        """Go as far as leaves an effective third of the live particles. Returns their log-weights."""
         log_weight, left = self.log_weight[rows], 1 - self.temperature[rows]
         wanted, log_step = np.isfinite(log_weight).sum(axis=1) / 3, np.full(len(rows), -16.0)
         whole = effective_size(left[:, None] * log_weight) >= wanted
@@ -99,7 +99,7 @@ class Population:
         return step[:, None] * log_weight
 
     def _resample(self, rows: np.ndarray, log_weights: np.ndarray) -> None:
-        """Systematically. Copies stay side by side, so each half of the particles knows little of the other."""
+        """Systematically. Copies stay side by side, so each half knows little of the other."""
         size = log_weights.shape[1]
         ends = np.floor(
             size * special.softmax(log_weights, axis=1).cumsum(axis=1) + self.rng.random((len(rows), 1))

@@ -171,7 +171,7 @@ class Joint(Multivariate):
         )
 
     def predict(self, data: Any, target: Hashable) -> Any:
-        """The mean of `target` given the other columns, which `data` holds. Missing ones are integrated out."""
+        """The mean of `target` given the other columns of `data`. Missing values are integrated out."""
         j = self._index(target)
         return self.parts[j]._widen(
             jnp.asarray(prediction.mean(self, self._encode(data, [j]), j), float_type())

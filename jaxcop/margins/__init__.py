@@ -6,7 +6,7 @@ from jaxcop.margins.counts import NegativeBinomial, Poisson, ZeroInflatedNegativ
 from jaxcop.margins.custom import Custom
 from jaxcop.margins.kernel import Kernel, KernelPareto
 from jaxcop.margins.positive import Beta, Exponential, Gamma, InverseGaussian, Kumaraswamy, Pareto, Rayleigh
-from jaxcop.margins.real import Gumbel, Laplace, Logistic, Normal, SkewStudent, Student
+from jaxcop.margins.real import Gumbel, Laplace, Logistic, Normal, SkewStudent, Student, Uniform
 from jaxcop.margins.transformed import (
     InverseGamma,
     InverseWeibull,
@@ -50,6 +50,7 @@ __all__ = [
     "Shifted",
     "SkewStudent",
     "Student",
+    "Uniform",
     "Weibull",
     "ZeroInflatedNegativeBinomial",
     "ZeroInflatedPoisson",

@@ -15,16 +15,14 @@ from jaxcop.margins.wrappers import Wrapper
 from jaxcop.numerics import normal
 
 
-def _log(p: Array) -> Array:
-    """With 0 as far out as a score goes, and a finite gradient there."""
-    return jnp.where(p > 0, jnp.log(jnp.where(p > 0, p, 1)), -(normal.far() ** 2))
-
-
 def mixed_score(z: Array, below: Array, above: Array) -> Array:
     """A score z, once atoms with these masses below and above have taken their share."""
     rest = jnp.log1p(-below - above)
     return normal.from_tails(
-        *(jnp.logaddexp(_log(mass), rest + normal.log_cdf(end)) for mass, end in ((below, z), (above, -z)))
+        *(
+            jnp.logaddexp(normal.log_or_far(mass), rest + normal.log_cdf(end))
+            for mass, end in ((below, z), (above, -z))
+        )
     )
 
 
@@ -76,7 +74,7 @@ class Categorical(Margin):
         ends = [(0, 0)] * (self.probs.ndim - 1)
         below = jnp.pad(jnp.cumsum(self.probs, -1), [*ends, (1, 0)])
         above = jnp.pad(lax.cumsum(self.probs, self.probs.ndim - 1, reverse=True), [*ends, (0, 1)])
-        return normal.from_tails(_log(below), _log(above))
+        return normal.from_tails(normal.log_or_far(below), normal.log_or_far(above))
 
     def _at(self, table: Array, index: Array) -> Array:
         shape = jnp.broadcast_shapes(table.shape[:-1], index.shape)
@@ -86,7 +84,7 @@ class Categorical(Margin):
     def _log_prob(self, x: Array) -> Array:
         index = jnp.searchsorted(self.values, x)
         p = jnp.where(self._at(self.values, index) == x, self._at(self.probs, index), 0)
-        return jnp.where(p > 0, _log(p), -jnp.inf)
+        return jnp.where(p > 0, normal.log_or_far(p), -jnp.inf)
 
     @compiled
     def _scores(self, x: Array) -> tuple[Array, Array]:
@@ -188,7 +186,7 @@ class Inflated(Wrapper):
         self = cast(self)
         own, rest = self._mass(self.atoms == x[..., None]), jnp.log1p(-self.masses.sum(-1)) + log_prob
         both = own + jnp.where(lattice, jnp.exp(jnp.where(lattice, rest, 0)), 0)
-        return self._spoiled(jnp.where(own > 0, _log(both), rest), x)
+        return self._spoiled(jnp.where(own > 0, normal.log_or_far(both), rest), x)
 
     @jax.jit
     def _mix_scores(self, x: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -219,7 +217,7 @@ class Inflated(Wrapper):
 
         def log_rest(end: Array, mass: Array) -> Array:
             log_p = normal.log_cdf(end)
-            return log_p + _log(1 - jnp.exp(jnp.minimum(_log(mass) - log_p, 0)))
+            return log_p + normal.log_or_far(1 - jnp.exp(jnp.minimum(normal.log_or_far(mass) - log_p, 0)))
 
         rest = normal.from_tails(log_rest(z, self._mass(passed)), log_rest(-z, self._mass(~passed)))
         # Beside an atom, rounding can leave the base no probability on one side.

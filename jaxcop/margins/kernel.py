@@ -73,9 +73,7 @@ class Kernel(Margin):
 
     def _tail(self, upper: Array) -> list[Array]:
         """The log of the mass, the scale, the shape and the start of one tail or the other."""
-        log_mass = jnp.log(jnp.where(self.tail_mass > 0, self.tail_mass, 1))
-        log_mass = jnp.where(self.tail_mass > 0, log_mass, -(normal.far() ** 2))
-        fields = log_mass, self.tail_scale, self.tail_shape, self.knots
+        fields = normal.log_or_far(self.tail_mass), self.tail_scale, self.tail_shape, self.knots
         return [jnp.where(upper, field[-1], field[0]) for field in fields]
 
     def _inside(self, x: Array) -> tuple[Array, Array]:
@@ -95,8 +93,7 @@ class Kernel(Margin):
             below[cell] + left * (heights[cell] + density) / 2,
             above[cell + 1] + right * (heights[cell + 1] + density) / 2,
         )
-        least = jnp.minimum(*sides)
-        log_side = jnp.where(least > 0, log(jnp.where(least > 0, least, 1)), -(normal.far() ** 2))
+        log_side = normal.log_or_far(jnp.minimum(*sides))
 
         log_mass, scale, shape, start = self._tail(upper)
         t = normal.saturate(jnp.where(outside, jnp.abs(x - start), 0) / scale)

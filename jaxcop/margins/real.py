@@ -1,4 +1,4 @@
-"""Families with a location and a scale, on the whole real line."""
+"""Families with a location and a scale."""
 
 import math
 from typing import Any
@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import above, at_least, parameter
+from jaxcop.base.runtime import is_traced
 from jaxcop.margins.base import Margin, Sample, location, positive
 from jaxcop.numerics import normal, student
 from jaxcop.numerics.elementary import LOG_2, log, magnitude
@@ -66,6 +67,44 @@ class Normal(LocationScale):
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
         return sample.mean(), sample.deviation()
+
+
+class Uniform(Margin):
+    """Even between `low` and `high`. Fits never choose it, and optimisers leave it alone."""
+
+    low: Leaf = location()
+    high: Leaf = location()
+
+    def _check_shapes(self) -> None:
+        super()._check_shapes()
+        if not is_traced(self) and (np.asarray(self.low) >= np.asarray(self.high)).any():
+            raise ValueError(
+                f"Uniform's low must be below its high, but they are {self.low} and {self.high}."
+            )
+
+    def _valid(self) -> Array:
+        return super()._valid() & (self.low < self.high)
+
+    def _inside(self, x: Array) -> tuple[Array, Array]:
+        inside = (x >= self.low) & (x <= self.high)
+        return inside, jnp.where(inside, x, (self.low + self.high) / 2)
+
+    def _log_prob(self, x: Array) -> Array:
+        return 0 * x - jnp.log(self.high - self.low)
+
+    def _score(self, x: Array) -> Array:
+        return normal.from_tails(normal.log_or_far(x - self.low), normal.log_or_far(self.high - x))
+
+    def _quantile(self, z: Array) -> Array:
+        inset = (self.high - self.low) * normal.tail(z).value
+        return jnp.where(z < 0, self.low + inset, self.high - inset)
+
+    def _free(self, grids: bool) -> dict[str, Any]:
+        return {}
+
+    @property
+    def num_params(self) -> float:
+        return 0
 
 
 class Laplace(LocationScale):

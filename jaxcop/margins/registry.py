@@ -5,7 +5,7 @@ from jaxcop.margins.base import Margin
 from jaxcop.margins.counts import NegativeBinomial, Poisson, ZeroInflatedNegativeBinomial, ZeroInflatedPoisson
 from jaxcop.margins.kernel import Kernel, KernelPareto
 from jaxcop.margins.positive import Beta, Exponential, Gamma, InverseGaussian, Kumaraswamy, Pareto, Rayleigh
-from jaxcop.margins.real import Gumbel, Laplace, Logistic, Normal, SkewStudent, Student
+from jaxcop.margins.real import Gumbel, Laplace, Logistic, Normal, SkewStudent, Student, Uniform
 from jaxcop.margins.transformed import (
     InverseGamma,
     InverseWeibull,
@@ -28,5 +28,6 @@ PARAMETRIC: Families = (*CLASSIC, Student, SkewStudent, *COUNTS)
 FITTED: Families = (*PARAMETRIC, Categorical, Kernel, KernelPareto)
 
 FAMILIES: dict[str, type[Margin]] = {
-    family.__name__.lower(): family for family in (*FITTED, PointMass, Inflated, Rounded, Guarded, Shifted)
+    family.__name__.lower(): family
+    for family in (*FITTED, Uniform, PointMass, Inflated, Rounded, Guarded, Shifted)
 }

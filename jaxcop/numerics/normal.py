@@ -142,6 +142,11 @@ def far() -> float:
     return 2.0 ** (int(0.3 * np.finfo(float_type()).maxexp))
 
 
+def log_or_far(p: Array) -> Array:
+    """log(p), with 0 as far out as a score goes, and a finite gradient there."""
+    return jnp.where(p > 0, log(jnp.where(p > 0, p, 1)), -(far() ** 2))
+
+
 def saturate(z: Array) -> Array:
     """Scores can grow geometrically from tree to tree; stop them before their squares overflow."""
     return _inward(z, -far(), far())
@@ -250,3 +255,8 @@ class Score(NamedTuple):
         return Score(
             z, cdf(_inward(z, -reach, reach)), select(z < 0, outer, inner), select(z < 0, inner, outer)
         )
+
+    def sides(self, flipped: Any = False) -> tuple[Array, Array]:
+        """u and 1 - u, each exact where it is small; the other way round where `flipped`."""
+        low, high = jnp.exp(-self.below.value), jnp.exp(-self.above.value)
+        return jnp.where(flipped, high, low), jnp.where(flipped, low, high)

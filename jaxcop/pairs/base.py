@@ -172,10 +172,10 @@ class PairCopula(Family):
     def _hfunc(self, u: ArrayLike, lower: ArrayLike | None, scale: Scale, reverse: bool) -> Array:
         if lower is None:
             return self._evaluate("forward", u, scale, reverse)
-        z = self._on_spans(normal.checked_spans(u, lower, 2, scale), reverse)[1]
+        z = self._on_spans(normal.checked_spans(u, lower, 2, scale), reverse)[1].high
         return z if is_normal(scale) else normal.cdf(z)
 
-    def _on_spans(self, rows: Span, reverse: bool) -> tuple[Array, Array]:
+    def _on_spans(self, rows: Span, reverse: bool) -> tuple[Array, Span]:
         self._broadcast_rows(rows.high.shape[:-1])
         rows = Span(*(ends[..., ::-1] for ends in rows)) if reverse else rows
         return _evaluate_spans(
@@ -201,12 +201,12 @@ def invert(conditional: Callable[[Score], tuple[Array, Array]], p: Array, guess:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _evaluate_spans(nodes: int, oriented: Oriented, rows: Span) -> tuple[Array, Array]:
+def _evaluate_spans(nodes: int, oriented: Oriented, rows: Span) -> tuple[Array, Span]:
     missing = jnp.isnan(rows.high).any(axis=-1)
     a, b = (Span(*(jnp.where(missing, 0, ends[..., side]) for ends in rows)) for side in (0, 1))
     log_prob, given = cast(oriented).between(a, b, nodes)
     spoiled = jnp.where(missing, jnp.nan, oriented.validity())
-    return log_prob * spoiled, given.high * spoiled
+    return log_prob * spoiled, Span(given.low * spoiled, given.high * spoiled)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -70,7 +70,7 @@ def _solve(template: "PairCopula", method: str, target: Array) -> tuple[Array, A
     target = jnp.broadcast_to(target, jnp.broadcast_shapes(target.shape, template.batch_shape))
     eps = float(jnp.finfo(target.dtype).eps)
     # The quadratures hold up to a strength of 1e4, at which tau is within 4e-4 of its limit.
-    limit = 1 - eps if math.isfinite(spec.domain.high) else 1e4
+    limit = spec.domain.high * (1 - 4 * eps) if math.isfinite(spec.domain.high) else 1e4
     ends = [spec.warp.forward(jnp.full_like(target, end)) for end in (max(spec.domain.low, -limit), limit)]
 
     @jax.jit

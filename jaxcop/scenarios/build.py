@@ -53,7 +53,9 @@ def _as_ranks(ranks: Any, shape: tuple[int, int] | None = None) -> np.ndarray:
     if ranks.ndim != 2 or shape not in (None, ranks.shape):
         raise ValueError(f"ranks must have shape {shape or '(n, d)'}, but have shape {ranks.shape}.")
     if len(
-        wrong := np.flatnonzero((np.not_equal(np.sort(ranks, axis=0).T, np.arange(_size(len(ranks))) + 1)).any(axis=1))
+        wrong := np.flatnonzero(
+            (np.not_equal(np.sort(ranks, axis=0).T, np.arange(_size(len(ranks))) + 1)).any(axis=1)
+        )
     ):
         raise ValueError(f"Column {wrong[0]} of ranks must hold each of 1, ..., {len(ranks)} once.")
     return ranks.astype(int)

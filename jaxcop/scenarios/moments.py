@@ -72,7 +72,7 @@ def checked(moments: Moments, n: int, labels: Sequence[str]) -> np.ndarray:
 
 
 def cubic(y: np.ndarray, skewness: float, kurtosis: float) -> tuple[np.ndarray, float]:
-    """Coefficients that give the standardised y these moments and keep it standardised; and the error left."""
+    """Coefficients that give the standardised y these moments, with mean 0 and sd 1; and the error left."""
     powers, orders = y[:, None] ** np.arange(4), np.arange(1, 5)[:, None]
     found = optimize.least_squares(
         lambda c: np.mean((powers @ c) ** orders, axis=1) - [0, 1, skewness, kurtosis],

@@ -45,7 +45,7 @@ class Distance(Shown):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Scenarios:
-    """Equally likely rows. `ranks` count from 1, and say which of its column's sorted values each value is."""
+    """Equally likely rows. `ranks` are the places of their values in each column, counted from 1."""
 
     _rows: np.ndarray
     ranks: np.ndarray

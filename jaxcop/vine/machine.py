@@ -129,7 +129,7 @@ def apply(operation: Operation, pair: Any, settings: Array, z1: Array, z2: Array
     else:
         inverse, forward = oriented.inverse, oriented.conditional
         log_prob, output = (0.0, inverse(first, second)) if operation.inverts else forward(first, second)
-    log_prob = jnp.broadcast_to(counted * log_prob + (oriented.validity() - 1), second.shape)
+    log_prob = jnp.broadcast_to(jnp.where(counted > 0, log_prob, 0) + (oriented.validity() - 1), second.shape)
     return log_prob, output if output.shape == z2.shape else jnp.broadcast_to(once(output), z2.shape)
 
 

@@ -72,7 +72,7 @@ def bearing_on(vine: "Vine", target: int) -> np.ndarray:
 
 
 def along(vine: "Vine", rows: Span, target: int) -> Callable[[Any, Span], Any]:
-    """For some of the `rows`, the log-density up to a constant at each of the target's spans, on a last axis."""
+    """For some of the `rows`, the log-density up to a constant at each of the target's spans."""
     xp = array_module()
     if len(tasks_for(vine.layout, Slice(target, False)).results):
         values = _run(vine, Slice(target, False), rows)

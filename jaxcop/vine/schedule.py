@@ -1,4 +1,4 @@
-"""Pack a job's tasks into blocks of one operation, and give their values slots in a buffer. All on the host."""
+"""Pack a job's tasks into blocks of one operation, and give their values slots. All on the host."""
 
 from collections import deque
 from typing import Any, NamedTuple

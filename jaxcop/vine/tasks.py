@@ -45,7 +45,7 @@ DRAW = -1
 
 
 class Tasks(NamedTuple):
-    """Tasks on numbered values: first the variables, then two outputs for each edge, then a sampler's copies."""
+    """Tasks on numbered values: the variables, then two outputs for each edge, then a walk's copies."""
 
     edge: np.ndarray  # Past the last edge: the discrete variable whose atom to find.
     side: np.ndarray  # The side of the edge whose variable the task computes.
@@ -177,7 +177,7 @@ def result_rows(layout: Layout, job: Job, slots: np.ndarray) -> np.ndarray:
 
 
 def result_width(layout: Layout, job: Job) -> int:
-    """The numbers that the job gives for a row, or 0 for the log-density alone. A walk's log-weight is first."""
+    """The numbers that a row gets, or 0 for the log-density alone. A walk's log-weight is first."""
     if job in ("log_prob", "inverse"):
         return layout.structure.dim * (job == "inverse")
     width = len(result_rows(layout, job, tasks_for(layout, job).results))

@@ -75,11 +75,11 @@ def altered(**entries):
         (lambda: from_vinecopulib(altered(fam="Plackett")), "unknown family 'Plackett'"),
         (lambda: from_vinecopulib(altered(rot=90)), "rotation 90"),
         (lambda: from_vinecopulib(altered(fam="BB1")), "takes 2 parameters"),
-        (lambda: from_vinecopulib(altered(vt=["c", "d"])), "discrete"),
+        (lambda: to_vinecopulib(pairs.Elliptical(0.5)), "does not have"),
         (lambda: to_vinecopulib(pairs.Student(0.5, 80)), r"df in \[2, 50\]"),
         (lambda: to_vinecopulib(pairs.Frank([1, 2])), "vary by row"),
     ],
 )
 def test_bad_input_is_explained(call, message):
-    with pytest.raises((ValueError, NotImplementedError), match=message):
+    with pytest.raises(ValueError, match=message):
         call()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import jaxcop as jc
 from jaxcop import pairs
-from jaxcop.pairs.registry import FAMILIES
+from jaxcop.pairs.registry import FAMILIES, STATED
 from jaxcop.storage.files import _checksum
 from tests.cases import KEY, TYPICAL, approx, member, random_vine, v_shaped_rows
 
@@ -50,7 +50,9 @@ def test_files_of_format_1_still_open():
     assert jc.load(FIXTURES / "v1_pair.json").pdf([0.95, 0.05]) == approx(15.8763, abs=1e-4)
     vine = jc.load(FIXTURES / "v1_vine.json")
     found = [pair for tree in vine.pairs for pair in tree]
-    assert {pair.family for pair in found} == set(FAMILIES)
+    assert {pair.family for pair in found} == {
+        name for name, family in FAMILIES.items() if family not in STATED
+    }
     for pair, family in zip(found, TYPICAL, strict=False):
         assert_identical(pair, member(family, rotation=family._rotations[-1]))
     assert vine.structure == jc.Structure.dvine([3, 1, 0, 5, 2, 4])
@@ -93,7 +95,7 @@ def rewritten(path, name, change):
         (lambda text: "", "damaged"),
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: text.replace('"rotation": 90', '"rotation": 180'), "checksum"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "Upgrade jaxcop"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "Upgrade jaxcop"),
         (lambda text: jc.interop.to_vinecopulib(pairs.Frank(2)), "from_vinecopulib"),
     ],
 )

@@ -1,0 +1,158 @@
+"""Checks of a vine's edges, one by one."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy import special
+
+from jaxcop.base.tables import Shown, Summary, Table
+from jaxcop.diagnostics.rosenblatt import legendre
+from jaxcop.fitting.arguments import as_vine, require_eager
+from jaxcop.joint.model import Joint
+from jaxcop.numerics import normal
+from jaxcop.numerics.normal import Span
+from jaxcop.numerics.sampling import host_generator
+from jaxcop.pairs import PairCopula
+from jaxcop.vine.model import Vine
+from jaxcop.vine.summary import edge_label
+
+_FEWEST_ROWS, _MOST_SHOWN, _MOST_GIVEN = 20, 20, 4
+
+
+class EdgeTest(NamedTuple):
+    tree: int
+    edge: int
+    variables: str
+    family: str
+    rows: int
+    statistic: float
+    p_value: float
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class EdgeTests(Shown):
+    """The edges, the worst first. `p_value` is for all of them together, by Bonferroni's bound."""
+
+    edges: tuple[EdgeTest, ...]
+
+    @property
+    def p_value(self) -> float:
+        return min([1.0, *(len(self.edges) * edge.p_value for edge in self.edges[:1])])
+
+    def __iter__(self) -> Iterator[EdgeTest]:
+        return iter(self.edges)
+
+    def __len__(self) -> int:
+        return len(self.edges)
+
+    def __getitem__(self, place: int) -> EdgeTest:
+        return self.edges[place]
+
+    def summary(self) -> Summary:
+        rows = [
+            [*map(str, edge[:5]), f"{edge.statistic:.1f}", f"{edge.p_value:.2g}"]
+            for edge in self.edges[:_MOST_SHOWN]
+        ]
+        table = Table(
+            [["tree", "edge", "variables", "copula", "rows", "statistic", "p-value"], *rows], ">><<>>>"
+        )
+        return Summary.of(f"{len(self)} edges tested, with an overall p-value of {self.p_value:.2g}", table)
+
+
+class _Residuals(NamedTuple):
+    """If the edge is right, these two are independent uniforms, and independent of its given variables."""
+
+    head: tuple[int, int, str, str]
+    first: np.ndarray
+    second: np.ndarray
+    given: np.ndarray
+
+
+def _given(pair: PairCopula, both: Span, reverse: bool) -> Span:
+    return Span(*map(np.asarray, pair._on_spans(both, reverse)[1]))
+
+
+def _residuals(model: Any, data: Any, lower: Any, caller: str) -> Iterator[_Residuals]:
+    """Atoms are spread by fixed random numbers. Each edge has the rows that it can use."""
+    require_eager(caller)
+    if isinstance(model, Joint):
+        vine, names, rows = (
+            as_vine(model.copula, caller),
+            list(map(str, model.names)),
+            model._read(model._encode(data))[1],
+        )
+    else:
+        vine: Vine = as_vine(model, caller)
+        if lower is None:
+            vine._require_points()
+        names, rows = (
+            list(map(str, range(vine.dim))),
+            normal.checked_spans(data, data if lower is None else lower, vine.dim, "uniform"),
+        )
+    rng = host_generator(jax.random.key(0))
+
+    def uniform(span: Span) -> np.ndarray:
+        low, high = special.ndtr(span)
+        return low + (high - low) * rng.random(low.shape)
+
+    values, u = [Span(*ends) for ends in zip(rows.low.T, rows.high.T, strict=True)], uniform(rows)
+    for t, inputs in enumerate(vine.structure.inputs):
+        outputs = []
+        for e, (i, j) in enumerate(inputs):
+            pair, edge = vine.pair(t, e), vine.structure.edge(t, e)
+            both = Span(*(np.stack(ends, axis=-1) for ends in zip(values[i], values[j], strict=True)))
+            outputs += [_given(pair, both, True), _given(pair, both, False)]
+            table = np.c_[uniform(values[i]), uniform(outputs[-1]), u[:, list(edge.given)]]
+            if len(table := table[~np.isnan(table).any(axis=1)]) >= _FEWEST_ROWS:
+                yield _Residuals(
+                    (t, e, edge_label(edge, names), type(pair).__name__),
+                    table[:, 0],
+                    table[:, 1],
+                    table[:, 2:],
+                )
+        values = outputs
+
+
+def _ranked(tests: list[tuple[_Residuals, float, int]]) -> EdgeTests:
+    found = (
+        EdgeTest(*edge.head, len(edge.first), float(value), float(special.chdtrc(df, value)))
+        for edge, value, df in tests
+    )
+    return EdgeTests(tuple(sorted(found, key=lambda edge: (edge.p_value, -edge.statistic))))
+
+
+def worst_edges(model: Any, data: Any, lower: Any = None) -> EdgeTests:
+    """Rank the edges of a vine, or of a joint model's, by the dependence that they leave unexplained.
+
+    The statistic sums 16 squared correlations of polynomials. On the rows of the fit its p-values err on the
+    large side; on new rows they also feel the error of the estimates.
+    """
+
+    def test(edge: _Residuals) -> tuple[_Residuals, float, int]:
+        products = np.array(legendre(edge.first)) @ np.array(legendre(edge.second)).T
+        return edge._replace(given=edge.given[:0]), np.sum(products**2) / len(edge.first), products.size
+
+    return _ranked(list(map(test, _residuals(model, data, lower, "worst_edges"))))
+
+
+def simplifying_assumption(model: Any, data: Any, lower: Any = None) -> EdgeTests:
+    """Test whether the dependence on each edge past the first tree changes with the variables that it is
+    given.
+
+    The product of the edge's residuals is regressed on a line and a parabola in each of them or, if there are
+    more than four, in their mean.
+    """
+
+    def test(edge: _Residuals) -> tuple[_Residuals, float, int]:
+        given = edge.given if edge.given.shape[1] <= _MOST_GIVEN else edge.given.mean(axis=1, keepdims=True)
+        features, product = np.hstack(legendre(given)[:2]), (edge.first - 0.5) * (edge.second - 0.5)
+        scores = (features - features.mean(axis=0)) * (product - product.mean())[:, None]
+        slopes, _, rank, _ = np.linalg.lstsq(scores, np.ones(len(scores)))
+        return edge._replace(given=given[:0]), float(scores.sum(axis=0) @ slopes), int(rank)
+
+    return _ranked(
+        [test(edge) for edge in _residuals(model, data, lower, "simplifying_assumption") if edge.head[0]]
+    )

@@ -1,0 +1,29 @@
+"""Pictures, by matplotlib. Each function draws on the axes that it is given, or on new ones, and returns
+them.
+"""
+
+try:
+    import matplotlib  # noqa: F401
+except ImportError as error:
+    raise ImportError("jaxcop.plot needs matplotlib: pip install 'jaxcop[plot]'") from error
+
+from jaxcop.plot.graphs import belief_net, trees
+from jaxcop.plot.margins import margin, pp, qq, quantile_bands
+from jaxcop.plot.pairs import contour, edges
+from jaxcop.plot.rows import cobweb, cobwebs, compare, scenarios, tau_matrix
+
+__all__ = [
+    "belief_net",
+    "cobweb",
+    "cobwebs",
+    "compare",
+    "contour",
+    "edges",
+    "margin",
+    "pp",
+    "qq",
+    "quantile_bands",
+    "scenarios",
+    "tau_matrix",
+    "trees",
+]
