@@ -14,11 +14,11 @@ import jaxcop as jc
 TARGET = "compressive_strength"
 
 
-def main(path: str | Path, families: str = "all") -> float:
+def main(path: str | Path) -> None:
     table = pd.read_csv(path).drop_duplicates()
     train = table.sample(frac=0.75, random_state=0)
     test = table.drop(train.index)
-    model = jc.fit(train, target=TARGET, families=families)
+    model = jc.fit(train, target=TARGET)
     print(model.summary(max_edges=10))
 
     low, high = np.transpose(model.predict_quantiles(test, TARGET, [0.05, 0.95]))
@@ -39,7 +39,6 @@ def main(path: str | Path, families: str = "all") -> float:
             np.asarray(model.predict_quantiles(mix, TARGET, [0.05, 0.5, 0.95])), ages, ["5%", "median", "95%"]
         ).round(1)
     )
-    return cover
 
 
 if __name__ == "__main__":

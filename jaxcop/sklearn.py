@@ -30,11 +30,8 @@ class _VineEstimator(BaseEstimator):
         if nw.dependencies.is_into_dataframe(X):
             validation.validate_data(self, X, reset=fitting, skip_check_array=True)
             return Source(X).columns
-        return dict(
-            enumerate(
-                validation.validate_data(self, X, reset=fitting, ensure_min_samples=fewest, **_NUMBERS).T
-            )
-        )
+        rows: Any = validation.validate_data(self, X, reset=fitting, ensure_min_samples=fewest, **_NUMBERS)
+        return dict(enumerate(rows.T))
 
     def _new(self, X: Any) -> dict[Any, Any]:
         """scikit-learn matches columns by position, and has checked their names."""
@@ -54,7 +51,7 @@ class VineRegressor(RegressorMixin, _VineEstimator):
     """
 
     def __init__(
-        self, margins: Any = "auto", families: Any = "all", truncate: Any = "auto", types: Any = None
+        self, margins: Any = "auto", families: Any = "auto", truncate: Any = "auto", types: Any = None
     ) -> None:
         self.margins, self.families, self.truncate, self.types = margins, families, truncate, types
 
@@ -63,7 +60,7 @@ class VineRegressor(RegressorMixin, _VineEstimator):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         columns, name = self._columns(X, True), "y"
         y = validation.column_or_1d(
-            validation.check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True
+            validation.check_array(y, ensure_2d=False, dtype="float64", input_name="y"), warn=True
         )
         validation.check_consistent_length(y, next(iter(columns.values())))
         while name in columns:
@@ -91,7 +88,7 @@ class VineDensity(DensityMixin, _VineEstimator):
         self,
         margins: Any = "auto",
         copula: Any = "vine",
-        families: Any = "all",
+        families: Any = "auto",
         truncate: Any = "auto",
         types: Any = None,
     ) -> None:

@@ -19,7 +19,7 @@ from jaxcop.fitting.conditioning import both_ends, next_scores
 from jaxcop.fitting.edges import Settings
 from jaxcop.fitting.select import Tree, assemble, fit_tree
 from jaxcop.joint import stacking
-from jaxcop.joint.fit import described, fit, fit_margins, read_table, vine_spans
+from jaxcop.joint.fit import described, fit, fit_margins, pair_families, read_table, vine_spans
 from jaxcop.joint.frames import Source
 from jaxcop.joint.model import Joint
 from jaxcop.numerics import normal
@@ -122,7 +122,7 @@ def adapt(
     permutations: int = 199,
     margins: Any = "auto",
     types: Mapping[Hashable, str] | None = None,
-    families: str | Sequence[str] = "all",
+    families: str | Sequence[str] = "auto",
     truncate: Literal["auto"] | int | None = "auto",
 ) -> Adaptation:
     """A model for the `target` table that borrows from the `source` table whatever has not changed.
@@ -134,12 +134,13 @@ def adapt(
         permutations: Of each test.
         margins, types, families, truncate: As in `fit`.
     """
-    rng, settings = host_generator(as_key(key)), Settings(as_families(families), None)
+    rng = host_generator(as_key(key))
     Interval(0, 1).check(alpha, "alpha")
     if (as_count(permutations, "permutations") + 1) * alpha < 1:
         raise ValueError(f"With {permutations} permutations no p-value reaches {alpha}. Raise either.")
     table = read_table(source, types or {})
     new, response = _read_target(table.schema, target, response)
+    settings = Settings(as_families(pair_families(families, response)), None)
     base = fit(
         source, margins, types=types, target=response, families=families, truncate=truncate, progress=False
     )

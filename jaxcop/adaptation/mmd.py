@@ -42,7 +42,7 @@ def margin_statistics(x: np.ndarray, deals: np.ndarray, bandwidth: float | None 
     levels, index = np.unique(x, return_inverse=True)
     spread = np.r_[
         np.quantile(x, np.linspace(0, 1, _LANDMARKS // 2)),
-        np.linspace(*np.quantile(x, [0.01, 0.99]), _LANDMARKS // 2),
+        np.linspace(np.quantile(x, 0.01), np.quantile(x, 0.99), _LANDMARKS // 2),
     ]
     features = _features(
         levels, levels if len(levels) <= _LANDMARKS else np.unique(spread), bandwidth or _median_distance(x)

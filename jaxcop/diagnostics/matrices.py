@@ -64,7 +64,9 @@ def spearman(data: Any) -> np.ndarray:
     products, gaps = centred.T @ centred, np.isnan(u).any(axis=0)
     with np.errstate(invalid="ignore"):
         matrix = products / np.sqrt(np.outer(np.diag(products), np.diag(products)))
-    return _pairwise(matrix, u, map(tuple, np.argwhere(np.triu(gaps | gaps[:, None]))), stats.spearmanr)
+    return _pairwise(
+        matrix, u, map(tuple, np.argwhere(np.triu(np.logical_or.outer(gaps, gaps)))), stats.spearmanr
+    )
 
 
 def tail_dependence(data: Any, level: float = 0.05) -> tuple[np.ndarray, np.ndarray]:

@@ -40,11 +40,15 @@ def _polynomials(z: Array) -> list[Array]:
 def _standardised(features: Callable[[Array], list[Array]], scores: Array, weights: Array) -> Array:
     """Features of shape (variables, features, rows) whose inner products are weighted correlations."""
     present = ~jnp.isnan(scores)
-    weights = jnp.where(present, weights, 0)[:, None]
-    values = jnp.stack(features(jnp.where(present, scores, 0)), axis=1)
-    mean = jnp.sum(weights * values, -1, keepdims=True) / (weights.sum(-1, keepdims=True) + 1e-30)
-    centred = (values - mean) * jnp.sqrt(weights)
-    return centred * jax.lax.rsqrt(jnp.sum(centred**2, -1, keepdims=True) + 1e-9)
+    roots, basis = jnp.sqrt(jnp.where(present, weights, 0)), []
+    # Each is made orthogonal to those before it. On a few levels they would otherwise repeat each other.
+    for feature in (1.0, *features(jnp.where(present, scores, 0))):
+        rest = roots * feature
+        for earlier in basis:
+            rest -= earlier * jnp.sum(earlier * rest, -1, keepdims=True)
+        floor = 1e-7 * weights.sum() if len(basis) > 1 else 1e-9
+        basis.append(rest * jax.lax.rsqrt(jnp.sum(rest**2, -1, keepdims=True) + floor))
+    return jnp.stack(basis[1:], axis=1)
 
 
 @jit_for_threads

@@ -131,7 +131,7 @@ def _chooser(dim: int, structure: Structure | None, given: Any, target: Any, cri
     ]
     if max(named, default=0) >= dim:
         raise ValueError(f"There is no variable {max(named)}: they are numbered from 0 to {dim - 1}.")
-    if (structure is not None) + bool(len(given)) + (target is not None) > 1:
+    if (structure is not None) + bool(list(given)) + (target is not None) > 1:
         raise ValueError("structure, given and target each settle the trees. Pass only one of them.")
     if structure is not None:
         return Fixed(structure)

@@ -47,7 +47,7 @@ def fit(
     given: Sequence[Hashable] = (),
     target: Hashable | None = None,
     criterion: str = "aic",
-    families: str | Sequence[str] = "all",
+    families: str | Sequence[str] = "auto",
     truncate: Literal["auto"] | int | None = "auto",
     structure: Structure | None = None,
     progress: bool = True,
@@ -66,11 +66,12 @@ def fit(
         given: Columns on which conditioning must be exact.
         target: A column to predict. The vine is built for that, and leaves out features that do not help.
         criterion: `"aic"` or `"bic"`, for choosing margins and comparing copulas.
-        families, truncate, structure, progress: As in `fit_vine`. A structure counts the columns from 0.
+        families: As in `fit_vine`. `"auto"` is `"all"` or, with a target, `"kernel"`, which predicts better.
+        truncate, structure, progress: As in `fit_vine`. A structure counts the columns from 0.
     """
     require_eager("fit")
     as_choice(criterion, "criterion", CRITERIA)
-    as_families(families)
+    as_families(families := pair_families(families, target))
     names = _copula_names(copula)
     table = read_table(data, types or {})
     first = [table.schema.index(name) for name in ([given] if isinstance(given, str) else given)]
@@ -130,6 +131,12 @@ def fit(
     return model._replace(
         report=report, score=Candidate("joint", best.rows, model.num_params, total) if best.rows else None
     )
+
+
+def pair_families(families: str | Sequence[str], target: Hashable | None) -> str | Sequence[str]:
+    if isinstance(families, str) and families == "auto":
+        return "all" if target is None else "kernel"
+    return families
 
 
 def vine_spans(spans: Span) -> Span:

@@ -41,10 +41,10 @@ def _on(margin: Margin, function: Callable[[Any], Any], values: Any) -> Any:
 
 def classes(margin: Margin) -> Any:
     """The values of a margin that has a list of them, or None."""
-    plain = stacking.unshifted(margin)
-    return {"categorical": lambda: plain.values, "pointmass": lambda: plain.value[None]}.get(
-        plain.family, lambda: None
-    )()  # pyright: ignore
+    plain: Any = stacking.unshifted(margin)
+    if plain.family == "pointmass":
+        return plain.value[None]
+    return plain.values if plain.family == "categorical" else None
 
 
 def _edges(margin: Margin) -> Any:

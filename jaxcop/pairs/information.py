@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from numpy.polynomial import chebyshev, legendre
-from scipy import special
 
 from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import Interval, around, parameter
@@ -46,7 +45,7 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
         for _ in range(60):
             scale = np.sqrt(scale / (kernel @ (w * scale)))
         u = (1 + np.sqrt((places + 1) / 2)) / 2
-        values.append(-special.logsumexp(-theta * (u[:, None] - x) ** 2 / 2, b=w * scale, axis=1))
+        values.append(-np.log(np.exp(-theta * (u[:, None] - x) ** 2 / 2) @ (w * scale)))
         density = kernel * np.outer(scale, scale)
         measures.append(
             [

@@ -66,7 +66,7 @@ def _against_diagonal(ax: Any, x: Any, y: Any, what: str, name: str) -> Any:
 
 
 def qq(model: Joint | Margin, data: Any, column: Hashable | None = None, *, ax: Any = None) -> Any:
-    """The data's quantiles against the margin's. With many rows the middle is thinned, and the tails are not."""
+    """The data's quantiles against the margin's. With many rows only the middle is thinned."""
     fitted, x, name, _ = _column(model, data, column)
     half = np.geomspace(1, len(x) / 2 + 1, _MOST_POINTS // 2).astype(int) - 1
     kept = np.arange(len(x)) if len(x) <= _MOST_POINTS else np.unique(np.r_[half, len(x) - 1 - half])

@@ -97,7 +97,7 @@ def _scatter_matrix(
         for name, rows, style in layers if column <= row else ():
             if row == column:
                 x = rows[:, j][~np.isnan(rows[:, j])]
-                bins = np.linspace(*ends[:, j], int(np.clip(np.sqrt(len(x)), 8, 30)) + 1)
+                bins = np.linspace(ends[0, j], ends[1, j], int(np.clip(np.sqrt(len(x)), 8, 30)) + 1)
                 ax.hist(x, bins, density=True, histtype="step", color=style["color"], label=name)
             else:
                 ax.scatter(*thinned(rows, _MOST_POINTS)[:, [j, i]].T, linewidths=0, **style)

@@ -126,6 +126,7 @@ def correct(
     labels = [f"column {name!r}" for name in names or range(y.shape[1])]
     mean, sd, *shapes = checked(moments, len(y), labels)
     factor, errors = None if correlation is None else _factor(correlation, *y.shape), np.zeros(y.shape[1])
+    missed = 0.0
     for _ in range(1 if factor is None else _MOST_ROUNDS):
         y = standardised(y) if factor is None else with_correlation(y, factor)
         for j, wanted in enumerate(zip(*shapes, strict=True)):

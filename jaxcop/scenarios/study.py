@@ -69,7 +69,7 @@ def stability(
         for each in keys:
             found = reference(each, source, size)
             for name, method in (methods or _METHODS).items():
-                scenarios = (
+                scenarios: Any = (
                     method(each, source, size) if callable(method) else _shuffled(each, found, size, method)
                 )
                 solution, value = solve(scenarios)
@@ -86,4 +86,5 @@ def _shuffled(key: Array, found: Reference, size: int, options: Mapping[str, Any
     order = host_generator(key).permutation(len(found.margins))
     turned = Reference(numbered(len(order)), found.rows[:, order], found.keys[:, order], (None,) * len(order))
     ranks = generate(key, turned, size, **{name: options[name] for name in options.keys() & {"passes"}}).ranks
-    return generate(key, found, size, **(dict(options) | {"coupling": ranks[:, order.argsort()]}))
+    others = {name: value for name, value in options.items() if name != "coupling"}
+    return generate(key, found, size, coupling=ranks[:, order.argsort()], **others)

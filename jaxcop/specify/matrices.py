@@ -42,7 +42,7 @@ def cholesky(x: ArrayLike, covariance: ArrayLike) -> Array:
     return jnp.matmul(as_rows(x, len(factor), "x"), factor.T, precision="highest")
 
 
-def _read(correlation: Any, gaps: bool = False) -> tuple[np.ndarray, list[Hashable]]:
+def _read(correlation: Any, gaps: bool = False) -> tuple[np.ndarray, list[Any]]:
     """A copy, and the variables' names. An entry may be given on one side of the diagonal only."""
     matrix = as_numbers(correlation, "correlation").astype(float)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
@@ -67,8 +67,8 @@ def _read(correlation: Any, gaps: bool = False) -> tuple[np.ndarray, list[Hashab
 
 def room(matrix: np.ndarray, i: int, j: int, given: Sequence[int]) -> tuple[float, float]:
     """A middle and a width: entry (i, j) is middle + width * the partial correlation given the others."""
-    sides = matrix[np.ix_(np.array(given, int), [i, j])]
-    explained = sides.T @ np.linalg.solve(matrix[np.ix_(np.array(given, int), np.array(given, int))], sides)
+    rows = matrix[list(given)]
+    explained = rows[:, [i, j]].T @ np.linalg.solve(rows[:, list(given)], rows[:, [i, j]])
     return explained[0, 1], np.sqrt(np.prod(np.maximum(1 - np.diag(explained), 0)))
 
 

@@ -134,10 +134,11 @@ def vine_of(edges: Mapping[Edge, Any], labels: Sequence[str], family: Any) -> Vi
         for edge in (edge for edge in edges if len(edge.given) == t):
             ends = [place.get((j, frozenset(edge.given)), -1) for j in edge[:2]]
             if -1 in ends:
-                needed = ",".join(labels[j] for j in (edge[ends.index(-1)], *edge.given))
+                end = edge.first if ends[0] < 0 else edge.second
+                needed = ",".join(labels[j] for j in (end, *edge.given))
                 raise ValueError(
                     f"The edge {edge_label(edge, labels)} needs an edge among {needed} below it, with "
-                    f"{labels[edge[ends.index(-1)]]} at one end. State that one, with 0 for independence."
+                    f"{labels[end]} at one end. State that one, with 0 for independence."
                 )
             if not components.merge(*nodes[ends].tolist()):
                 raise ValueError(

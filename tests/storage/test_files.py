@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import jaxcop as jc
 from jaxcop import pairs
 from jaxcop.pairs.registry import FAMILIES, STATED
 from jaxcop.storage.files import _checksum
 from tests.cases import KEY, TYPICAL, approx, member, random_vine, v_shaped_rows
+from tests.margins.cases import CONTINUOUS, COUNTS, OTHERS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 U = np.random.default_rng(0).uniform(size=(100, 5))
@@ -57,6 +59,43 @@ def test_files_of_format_1_still_open():
         assert_identical(pair, member(family, rotation=family._rotations[-1]))
     assert vine.structure == jc.Structure.dvine([3, 1, 0, 5, 2, 4])
     assert [float(pair.pdf([0.3, 0.6])) for pair in found[11:13]] == approx([0.92, 0.92])
+
+
+def test_files_of_format_2_still_open():
+    """These files must never be rewritten."""
+    assert jc.load(FIXTURES / "v2_margin.json").cdf(1.0) == approx(0.25 + 0.75 * 0.5)
+    assert jc.load(FIXTURES / "v2_copula.json").cdf([0.5] * 3) == approx(0.25)
+    model = jc.load(FIXTURES / "v2_joint.json")
+    assert model.names == ("time", "count", "kind")
+    assert model.columns["kind"].labels == ("a", "b")
+    assert model.copula.discrete == (1, 2)
+    assert model.log_prob({"time": 1.7e9 + 1, "count": 2, "kind": "a"}) == approx([-3.551591], abs=1e-6)
+    assert str(model.sample(KEY, 3).dtypes.tolist()[1]) == "int64"
+    assert "Poisson" in str(model)
+
+
+def test_every_margin_and_copula_round_trips(tmp_path):
+    m, x = jc.margins, np.random.default_rng(0).standard_t(3, 200)
+    models = (
+        [margin for margin, _ in CONTINUOUS + COUNTS]
+        + OTHERS
+        + [jc.fit_margin(x, name) for name in ("kernel", "kernelpareto")]
+    )
+    models += [
+        m.Shifted(m.Guarded(m.Inflated(m.Rounded(m.Uniform(0, 9)), [0], [0.1]), 1, 2), 1e9, 0.5),
+        m.PointMass(2),
+        m.Categorical([0.3, 0.7]),
+    ]
+    models += [
+        jc.copulas.Student(np.eye(2), 3),
+        jc.copulas.Joe(2, 4),
+        jc.copulas.Empirical([[1, 2], [2, 1]], 1),
+    ]
+    for model in models:
+        jc.save(model, tmp_path / "model.json")
+        assert_identical(jc.load(tmp_path / "model.json"), model)
+    with pytest.raises(TypeError, match="column 'a' cannot be saved"):
+        jc.save(jc.Joint({"a": stats.norm(), "b": m.Normal(0, 1)}, pairs.Frank(2)), tmp_path / "model.json")
 
 
 def test_other_line_ends_and_a_byte_order_mark_do_no_harm(tmp_path):
@@ -113,9 +152,10 @@ def test_a_declared_size_takes_no_memory(tmp_path):
         jc.load(path)
 
 
+@pytest.mark.parametrize(("name", "dim"), [("v1_vine.json", 6), ("v2_joint.json", 3)])
 @settings(max_examples=150)
-@given(st.data())
-def test_any_altered_entry_loads_or_is_explained(tmp_path, data):
+@given(data=st.data())
+def test_any_altered_entry_loads_or_is_explained(tmp_path, name, dim, data):
     def change(node):
         key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
         if isinstance(node[key], dict | list) and node[key] and data.draw(st.integers(0, 5)):
@@ -125,10 +165,10 @@ def test_any_altered_entry_loads_or_is_explained(tmp_path, data):
         )
 
     try:
-        outcome = jc.load(rewritten(tmp_path / "m.json", "v1_vine.json", change)).dim
+        outcome = jc.load(rewritten(tmp_path / "m.json", name, change)).dim
     except ValueError as error:
         outcome = str(error)
-    assert outcome == 6 or "is damaged" in outcome
+    assert outcome == dim or "is damaged" in outcome
 
 
 def test_only_models_can_be_saved(tmp_path):
