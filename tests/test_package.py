@@ -37,7 +37,8 @@ def test_imports_point_only_to_earlier_layers():
     for path in sources:
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxcop"):
-                assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(path.parent.name), path
+                for layer in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
+                    assert LAYERS.index(layer) <= LAYERS.index(path.parent.name), path
 
 
 def test_import_changes_no_setting_and_starts_no_backend():

@@ -15,11 +15,12 @@ from jaxcop.margins.kernel import Kernel, KernelPareto
 
 _BINS = 510
 _LADDER = 2 ** (np.arange(15) / 2)  # Bandwidths, in bins.
-_EM_STEPS = 25
-# Choosing the axis and the weights gains about this much log-likelihood from noise.
-_SEARCH_COST = 1.5
+_EM_STEPS, _LEANING = 25, 2
+# The choice of the range, the axis and the weights gains about this much log-likelihood from noise, which
+# leaving one value out does not see. It was measured on samples of 30 to 1,000 from five distributions.
+_SEARCH_COST = 5.5
 # Past the extreme values nothing is known, so the tails are heavier than most data's.
-_TAIL_SHAPE = 0.1
+_TAIL_SHAPE, _OUTER_VALUES = 0.1, 6
 FEWEST_FOR_TAILS = 100
 
 Bounds = tuple[float, float]
@@ -67,7 +68,9 @@ def _density(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     fitted, held_out = _components(smooth), _components(np.maximum(smooth - left_out, 0))
     sums = fitted.sum(axis=-1, keepdims=True)
     fitted, held_out = fitted / sums, held_out / sums * (n / (n - 1))
-    shares = np.full((len(counts), 1, fitted.shape[1]), 1 / fitted.shape[1])
+    # The narrow kernels start with little weight, and few rows cannot give them much.
+    start = np.r_[_LADDER[:-1], _LADDER[1::2]] ** _LEANING
+    shares = np.tile(start / start.sum(), (len(counts), 1, 1))
     for _ in range(_EM_STEPS):
         pull = (counts[:, None] / (shares @ held_out + 1e-300)) @ held_out.mT / n
         shares *= n * pull * np.clip(pull, 0.7, 1.4) ** 2
@@ -82,11 +85,15 @@ def _density(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
 
 
 def _fields(x: np.ndarray, bounds: Bounds) -> dict[str, Any]:
-    """Each tail holds one more row's mass and continues the density, unless a bound comes first."""
+    """Each tail holds one more row's mass, or less if a bound comes first."""
     knots, heights, optimism = _density(x)
-    room, edge = np.abs(np.array(bounds) - knots[[0, -1]]), heights[[0, -1]]
-    scale = np.minimum(1 / (len(x) + 1) / edge, room)
-    mass, scale = scale * edge, np.where(room > 0, scale, 1)
+    room, outer = np.abs(np.array(bounds) - knots[[0, -1]]), max(min(_OUTER_VALUES, len(x) // 3), 1)
+    # The density at the last value is too noisy to set the scale alone, so the outer values' spread is a
+    # floor.
+    spread = np.array([np.mean(x[outer] - x[:outer]), np.mean(x[-outer:] - x[-1 - outer])])
+    free = np.maximum(1 / (len(x) + 1) / heights[[0, -1]], spread)
+    scale = np.minimum(free, room)
+    mass, scale = scale / free / (len(x) + 1), np.where(room > 0, scale, 1)
     shape = np.where(np.isfinite(room), -scale / np.where(room > 0, room, 1), _TAIL_SHAPE)
     tails = {"tail_mass": mass, "tail_scale": scale, "tail_shape": shape}
     return {"knots": knots, "heights": heights, **tails, "bounds": bounds, "dof": optimism + _SEARCH_COST}

@@ -33,7 +33,8 @@ def _layout(links: np.ndarray) -> np.ndarray:
         gaps = places[:, None] - places
         places = solve @ np.sum(weights * wanted * gaps / (np.abs(gaps) + 1e-9), axis=1)
     points = np.c_[places.real, places.imag]
-    return points @ np.linalg.svd(points - points.mean(axis=0), full_matrices=False)[2].T
+    # Labels are wide, so the tree's long axis runs down the page.
+    return points @ np.linalg.svd(points - points.mean(axis=0), full_matrices=False)[2][::-1].T
 
 
 def _draw(
@@ -97,7 +98,7 @@ def trees(model: Any, which: Sequence[int] | None = None, *, axes: Any = None) -
     if not len(which):
         raise ValueError("There is no tree to draw.")
     side = float(np.clip(2.6 * np.sqrt(vine.dim), 5, 13))
-    panels = grid(axes, len(which), 1, (side * 1.25, side * 0.75))[:, 0]
+    panels = grid(axes, 1, len(which), (side * 0.85, side))[0]
     for ax, t in zip(panels, which, strict=True):
         pairs = [vine.pair(t, e) for e in range(len(vine.structure.edges(t)))]
         nodes = [short_label(edge, names) for edge in vine.structure.edges(t - 1)] if t else names
@@ -111,10 +112,11 @@ def belief_net(arcs: Arcs, family: Any = Gaussian, *, ax: Any = None) -> Any:
     """The net that `specify.belief_net` builds from these arguments, with parents above their children."""
     groups = generations(arcs)
     nodes = [node for group in groups for node in group]
-    # Every other generation is moved aside, so that an arc which skips one does not run through it.
+    # Where the generations line up, every other one is moved aside, or an arc that skips it would cross it.
+    aside = 0.5 * (len({len(group) % 2 for group in groups}) == 1)
     places = np.array(
         [
-            (i - (len(group) - 1) / 2 + 0.35 * (level % 2), -level)
+            (i - (len(group) - 1) / 2 + aside * (level % 2), -level)
             for level, group in enumerate(groups)
             for i in range(len(group))
         ]

@@ -24,8 +24,15 @@ def vine_and_names(model: Any, caller: str) -> tuple[Vine, list[str]]:
 
 
 def short_label(edge: Edge, names: list[str]) -> str:
-    given = ",".join(names[j] for j in edge.given) if len(edge.given) <= 2 else f"{len(edge.given)} others"
-    return f"{names[edge.first]},{names[edge.second]}" + f"\n| {given}" * bool(given)
+    """Long names go on lines of their own."""
+
+    def listed(variables: Any) -> str:
+        return (",\n" if sum(len(names[j]) for j in variables) > 16 else ",").join(
+            names[j] for j in variables
+        )
+
+    given = listed(edge.given) if len(edge.given) <= 2 else f"{len(edge.given)} others"
+    return listed(edge[:2]) + f"\n| {given}" * bool(given)
 
 
 def caption(pair: PairCopula) -> str:
@@ -74,7 +81,7 @@ def edges(
     )
     if not trees:
         raise ValueError("This vine has no trees to draw: all its variables are independent.")
-    panels = grid(axes, trees, width, (1.8, 2.1))
+    panels = grid(axes, trees, width, (1.8, 2.4))
     for t, row in enumerate(panels):
         pairs = [vine.pair(t, e) for e in range(vine.dim - 1 - t)]
         shown = np.sort(

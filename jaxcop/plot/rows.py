@@ -13,6 +13,8 @@ from jaxcop.plot.canvas import chosen, grid, label, name_ticks, one, read, thinn
 from jaxcop.scenarios import Scenarios
 
 _MOST_SEGMENTS, _MOST_LINES, _MOST_POINTS, _MOST_PANELS, _ROWS_FOR_TAU = 20_000, 1000, 1500, 5, 2000
+# Across more axes than this, no single line can be followed.
+_MOST_TO_FOLLOW = 30
 
 
 def cobweb(
@@ -50,9 +52,19 @@ def cobweb(
         points = np.stack(np.broadcast_arrays(np.arange(len(shown)), lines), axis=-1)
         ax.add_collection(
             LineCollection(
-                list(points), colors=colour, linewidths=0.6, alpha=min(0.8, 4 / np.sqrt(len(lines) + 1))
+                list(points),
+                colors=colour,
+                linewidths=0.6,
+                alpha=min(0.8, 4 / np.sqrt(len(lines) + 1)) / (1 + len(shown) / 40),
             )
         )
+    if len(shown) > _MOST_TO_FOLLOW and inside.any():
+        ax.plot(
+            np.nanmedian(thinned(heights[inside], 10**4), axis=0),
+            color="darkred" if where else "navy",
+            label="median",
+        )
+        ax.legend(loc="lower right")
     ax.vlines(range(len(shown)), 0, 100, color="0.15", linewidth=0.8 if len(shown) <= 30 else 0.3)
     name_ticks(ax.xaxis, [schema.names[j] for j in shown], len(shown) > 6)
     ax.set(xlim=(-0.3, len(shown) - 0.7), ylim=(-8, 108) if natural else (-2, 102))

@@ -7,11 +7,11 @@ from scipy import stats
 
 from jaxcop.fitting.arguments import as_data
 from jaxcop.fitting.criteria import CRITERIA
-from jaxcop.fitting.trees import best_tree
+from jaxcop.fitting.trees import Spanning
 
 
 def strengths(name, z, weights=None):
-    scores, mass, dim = as_data(z, None, weights, "normal")
+    scores, mass, dim = as_data(z, None, None, weights, "normal")[:3]
     pairs = np.array(list(itertools.combinations(range(dim), 2)))
     return pairs, CRITERIA[name](scores, pairs, mass)
 
@@ -43,9 +43,7 @@ def test_only_information_sees_a_v_shape():
 
 def test_tree_is_maximal_and_ties_go_to_the_first_pair():
     def choose(values):
-        return best_tree(
-            jax.numpy.zeros(1), None, np.zeros(4, int), np.arange(4), lambda *_: np.array(values)
-        ).tolist()
+        return Spanning(4, [], lambda *_: np.array(values))(0, jax.numpy.zeros(1), None)[0].tolist()
 
     assert choose([0.9, 0.8, 0, 0.85, 0.1, 0]) == [[0, 1], [1, 2], [1, 3]]
     assert choose(0.5 + 1e-14 * np.arange(6)) == [[0, 1], [0, 2], [0, 3]]

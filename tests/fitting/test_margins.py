@@ -148,6 +148,15 @@ def test_the_automatic_choice_holds_up_out_of_sample(source, bits):
     assert (draws == draws.round()).all() == whole
 
 
+def test_small_normal_samples_seldom_get_a_kernel_and_it_then_does_little_harm():
+    x, new = np.random.default_rng(0).normal(size=(100, 40)), stats.norm.ppf((np.arange(250) + 0.5) / 250)
+    assert sum(margin.family.startswith("kernel") for margin in jc.fit_margin(x)) <= 2
+    assert (
+        np.mean([margin.log_prob(new) for margin in jc.fit_margin(x, "kernel")])
+        > -stats.norm.entropy() - 0.08
+    )
+
+
 def test_exact_zeros_become_an_atom():
     rng = np.random.default_rng(0)
     x = np.where(rng.random(1000) < 0.3, 0, rng.lognormal(size=1000))

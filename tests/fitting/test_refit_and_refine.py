@@ -124,5 +124,5 @@ def test_all_independence_comes_back_unchanged():
 
 @pytest.mark.parametrize("function", [jc.refine, jc.standard_errors])
 def test_incomplete_rows_are_not_dropped_silently(function):
-    with pytest.raises(ValueError, match="1 have a NaN, the first being row 3"):
+    with pytest.raises(ValueError, match="1 have a missing value, the first being row 3"):
         function(pairs.Gaussian(0.5), np.r_[gaussian_rows(0.5, 3), [[np.nan, 0.5]]])

@@ -14,6 +14,7 @@ from tests.cases import KEY, approx, central_difference, shared_table
 
 fit = functools.partial(jc.fit, families=["independence", "gaussian", "kernel"])
 Z, E, F = np.random.default_rng(0).normal(size=(3, 400))
+NOISE = np.random.default_rng(1).normal(size=(4, 400))
 GROUP = np.digitize(Z + 0.3 * F, [-0.5, 0.5])
 
 
@@ -22,12 +23,14 @@ def table():
     return pd.DataFrame(
         {
             "height": (170 + 9 * Z).astype("float32"),
-            "spend": np.where(E > 0, np.exp(Z + F), 0),
-            "visits": pd.array(stats.poisson(2).ppf(stats.norm.cdf(0.6 * Z + 0.8 * E)), "UInt8"),
-            "smoker": E + F > 1,
+            "spend": np.where(E + NOISE[0] > 0, np.exp((Z + F) / 2), 0),
+            "visits": pd.array(
+                stats.poisson(2).ppf(stats.norm.cdf(0.6 * Z + 0.48 * E + 0.64 * NOISE[1])), "UInt8"
+            ),
+            "smoker": E + F + NOISE[2] > 1,
             "town": np.array(["Oslo", "Bern", "Rome"])[GROUP],
             "grade": pd.Categorical.from_codes(
-                np.digitize(E, [0, 1]), ["low", "mid", "high", "top"], ordered=True
+                np.digitize(E + NOISE[3], [0, 1]), ["low", "mid", "high", "top"], ordered=True
             ),
             "rate": 0.1,
         }
