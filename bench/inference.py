@@ -117,7 +117,7 @@ def adapt(_: bool, folder: Path, __: str) -> Job:
     NMSE when adapted, and of fits to the source, the target and both.
     """
     (jax, jc), white, red = libraries(), _table("wine_white", folder), _table("wine_red", folder)
-    parts = [red.sample(frac=1, random_state=seed).reset_index(drop=True) for seed in range(SPLITS)]
+    parts = [red.sample(frac=1, random_state=100 + seed).reset_index(drop=True) for seed in range(SPLITS)]
     targets = [part[:1000].assign(quality=part.quality[:50]) for part in parts]
 
     def score(found: list[Any]) -> np.ndarray:

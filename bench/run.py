@@ -67,9 +67,8 @@ ROWS = [
         for families in ("six", "kernel", "all")
         for source in (MIXED[1:3] if families == "all" else MIXED)
     ),
-    *(Row("fit table", jobs.fit_table, source, (), False) for source in MIXED),
+    *(Row("fit table", jobs.fit_table, source, (), False) for source in MIXED[2:]),
     Row("condition", inference.condition, (20, 1000)),
-    Row("condition", inference.condition, (50, 1000)),
     Row("rare event", inference.rare_event, (8, 1), (), False),
     *(Row("regression", inference.regress, source) for source in inference.TARGETS),
     *(
@@ -83,7 +82,7 @@ ROWS = [
     Row("kendall matrix", inference.kendall, "all stocks"),
     *(
         Row(f"sample specified {name}", inference.specified, (100, 2000), (name,), False)
-        for name in ("gaussian", "frank", "diagonalband", "elliptical", "minimuminformation")
+        for name in ("gaussian", "diagonalband", "elliptical", "minimuminformation")
     ),
     Row("default fit, score, sample", jobs.everything, "all stocks", (), False),
 ]

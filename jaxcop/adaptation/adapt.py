@@ -18,7 +18,7 @@ from jaxcop.fitting.arguments import Data, as_data, as_families
 from jaxcop.fitting.conditioning import both_ends, next_scores
 from jaxcop.fitting.edges import Settings
 from jaxcop.fitting.select import Tree, assemble, fit_tree
-from jaxcop.joint import stacking
+from jaxcop.joint import prediction, stacking
 from jaxcop.joint.fit import described, fit, fit_margins, pair_families, read_table, vine_spans
 from jaxcop.joint.frames import Source
 from jaxcop.joint.model import Joint
@@ -29,6 +29,9 @@ from jaxcop.vine.structure import Structure
 from jaxcop.vine.summary import edge_label
 
 _FEWEST_TO_TEST = 5
+# A changed edge with fewer target rows than this is topped up from the source, or it would fit noise.
+_FEWEST_FOR_EDGE = 200
+_FEWEST_TO_VALIDATE, _MOST_TO_VALIDATE, _TREE_COST = 20, 2000, 0.5
 
 
 class Factor(NamedTuple):
@@ -130,7 +133,8 @@ def adapt(
     Args:
         response: The column to predict, for which the vine is then built. The target may lack it, wholly or
             in part. By default it is the one column, if there is one, that most of the target's rows lack.
-        alpha: A factor has changed if its p-value is at most this.
+        alpha: A factor has changed if its p-value is at most this. For margins it rises where most have
+            changed.
         permutations: Of each test.
         margins, types, families, truncate: As in `fit`.
     """
@@ -148,7 +152,7 @@ def adapt(
     in_target = np.arange(len(pooled[0])) >= len(table.values[0])
     tests = _Tests(rng, in_target, alpha, permutations)
 
-    factors = tests("margin", base.names, pooled)
+    factors = _with_prior(tests("margin", base.names, pooled), alpha)
     changed = [factor.decision == "changed" for factor in factors]
     table = table._replace(
         values=[np.where(own & ~in_target, np.nan, x) for own, x in zip(changed, pooled, strict=True)]
@@ -164,11 +168,34 @@ def adapt(
 
     data, structure = as_data(spans.high, spans.low, None, None, "normal"), base.copula.structure  # pyright: ignore
     trees = list(_adapt_trees(data, structure, settings, tests, [str(name) for name in base.names]))
-    vine = assemble(data, [tree for tree, _ in trees], structure)._replace(atoms=None)
-    model = base._replace(
-        parts=parts, copula=vine, schema=described(table, parts, after), report=None, score=None
-    )
-    return Adaptation(model, Changes((*factors, *(each for _, edges in trees for each in edges))), base)
+    model = base._replace(parts=parts, schema=described(table, parts, after), report=None, score=None)
+    depths = range(len(trees) + 1) if response is not None else [len(trees)]
+    vines = [
+        assemble(data, [tree for tree, _ in trees[:count]], structure)._replace(atoms=None)
+        for count in depths
+    ]
+    model = _best_depth([model._replace(copula=vine) for vine in vines], new, response)
+    edges = (factor for _, tested in trees[: model.copula.num_trees] for factor in tested)  # pyright: ignore
+    return Adaptation(model, Changes((*factors, *edges)), base)
+
+
+def _best_depth(models: list[Joint], columns: list[np.ndarray], response: Hashable | None) -> Joint:
+    """The source chose the features. The target's labelled rows say how many of them still help."""
+    rows = stacking.narrowed_rows(models[0].parts, columns)
+    rows = rows[~np.isnan(rows).any(axis=1)][:_MOST_TO_VALIDATE]
+    if response is None or len(rows) < _FEWEST_TO_VALIDATE or len(models) < 3:
+        return models[-1]
+    scores = [prediction.log_prob(model, rows, model._index(response)).sum() for model in models[1:]]
+    return models[1 + int(np.argmax(scores - _TREE_COST * np.arange(len(scores))))]
+
+
+def _with_prior(margins: list[Factor], alpha: float) -> list[Factor]:
+    """Where most margins have changed, so has one with too few rows to show it. As in Storey's procedure, the
+    level is divided by the share of unchanged margins, which the large p-values tell.
+    """
+    p = np.array([factor.p_value for factor in margins if factor.decision != "untested"])
+    level = min(alpha / min((1 + np.sum(p > 0.5)) / (len(p) / 2 + 1e-9), 1), max(alpha, 0.5))
+    return [factor._replace(decision="changed") if factor.p_value <= level else factor for factor in margins]
 
 
 def _read_target(
@@ -189,6 +216,7 @@ def _adapt_trees(
 ) -> Iterator[tuple[Tree, list[Factor]]]:
     """Each domain passes its scores on through its own version of the edges."""
     n, in_target = len(tests.in_target), padded(tests.in_target, data.weights.shape)
+    queue = padded(tests.rng.permutation(int(np.sum(~tests.in_target))), data.weights.shape, n)
     for t, inputs in enumerate(structure.inputs):
         rows = np.asarray(data.scores)[both_ends(inputs) if data.discrete else inputs]
         points = rows
@@ -198,7 +226,9 @@ def _adapt_trees(
         factors = tests("edge", [edge_label(edge, names) for edge in structure.edges(t)], points.mT[:, :n])
         changed = np.array([factor.decision == "changed" for factor in factors])[:, None, None]
 
-        yield (tree := _fit_without(data, inputs, rows, changed & ~in_target, settings)), factors
+        lacking = np.array([_FEWEST_FOR_EDGE - factor.target_rows for factor in factors])[:, None, None]
+        dropped = changed & ~in_target & (queue >= lacking)
+        yield (tree := _fit_without(data, inputs, rows, dropped, settings)), factors
         if t + 1 < structure.num_trees:
             wanted = np.isin(np.arange(inputs.size), structure.inputs[t + 1])
             versions = (

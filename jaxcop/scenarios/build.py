@@ -19,7 +19,9 @@ from jaxcop.scenarios.reference import Reference, numbered, of_rows, reference
 from jaxcop.scenarios.result import Scenarios
 from jaxcop.scenarios.values import METHODS, as_source, moments_of, values_of
 
-_PASSES = 2
+# A pass of swaps costs three times the greedy assignment. By default there is one for each of these bounds
+# that d² n² stays under.
+_WORK_FOR_PASS = (1e8, 1e9)
 # The swaps hold tables of n² numbers.
 _MOST_MATCHED = 4096
 
@@ -29,7 +31,7 @@ def _size(n: Any) -> int:
     return as_count(n, "n, the number of scenarios,", 2)
 
 
-def match_ranks(key: Array, source: Any, n: int, *, passes: int = _PASSES) -> np.ndarray:
+def match_ranks(key: Array, source: Any, n: int, *, passes: int | None = None) -> np.ndarray:
     """Ranks 1, ..., n for each column, assigned greedily to match all bivariate cdfs of `source`, and then
     improved by so many `passes` of swaps. The key breaks the source's ties, or draws from a model.
     """
@@ -38,6 +40,7 @@ def match_ranks(key: Array, source: Any, n: int, *, passes: int = _PASSES) -> np
             f"Ranks are matched for at most {_MOST_MATCHED} scenarios, not {n}. Use coupling='sampled'."
         )
     target = reference(as_key(key), source, n).target(n)
+    passes = sum((target.dim * n) ** 2 <= most for most in _WORK_FOR_PASS) if passes is None else passes
     return couplings.improve(couplings.greedy(target), target, as_count(passes, "passes")) + 1
 
 
@@ -132,7 +135,7 @@ def generate(
     margins: Any = "quantiles",
     correction: str | None = None,
     components: int | None = None,
-    passes: int = _PASSES,
+    passes: int | None = None,
 ) -> Scenarios:
     """n equally likely scenarios.
 
@@ -145,7 +148,7 @@ def generate(
         correction: `"scale"` makes means and variances exact, and keeps the ranks. `"moments"` makes four
             moments and the correlations exact.
         components: Build the scenarios for so many principal components. The other variance is lost.
-        passes: Of swaps after the greedy assignment.
+        passes: Of swaps after the greedy assignment. By default 2, and fewer for large problems.
     """
     own, first, second = jax.random.split(as_key(key), 3)
     if correction is not None:
