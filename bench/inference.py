@@ -159,6 +159,7 @@ def scenarios(ours: bool, _: Path, shape: tuple[int, int]) -> Job:
         return lambda: jc.scenarios.generate(jax.random.key(0), rows, size).values, score
     from copula_scengen import ScenarioGenerator
 
+    ScenarioGenerator.model_rebuild(_types_namespace={"pd": pd, "np": np})
     frame = pd.DataFrame(rows).rename(columns=str)
     return lambda: ScenarioGenerator(data=frame).generate(n_scenarios=size), score
 

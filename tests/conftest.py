@@ -53,5 +53,5 @@ def _release_programs():
 
 def pytest_collection_modifyitems(items):
     """Start the slowest files first, so that the workers finish together."""
-    slow = ["test_transformations", "test_accuracy", "test_select", "test_gradients", "test_refit_and_refine"]
+    slow = ["test_fit", "test_families", "test_gradients", "test_discrete", "test_select", "test_accuracy"]
     items.sort(key=lambda item: [*slow, item.path.stem].index(item.path.stem))

@@ -36,3 +36,16 @@ def test_results_are_those_of_the_cpu_path(as_if_on_an_accelerator):
     expected = results()
     as_if_on_an_accelerator()
     np.testing.assert_allclose(results(), expected, atol=1e-6)
+
+
+def test_a_mixed_table_gets_the_same_model(as_if_on_an_accelerator):
+    z, noise = np.random.default_rng(1).normal(size=(2, 400))
+    x = np.c_[np.exp(z), z + noise > 0]
+
+    def results():
+        model = jc.fit(x, {0: ["weibull", "lognormal"]}, families="gaussian")
+        return np.c_[model.log_prob(x), model.predict(x, 0)]
+
+    expected = results()
+    as_if_on_an_accelerator()
+    np.testing.assert_allclose(results(), expected, atol=1e-6)
