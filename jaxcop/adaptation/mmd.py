@@ -6,6 +6,8 @@ The Gaussian kernel is replaced by a few features (Nyström's), so that a group 
 import numpy as np
 from scipy.spatial import distance
 
+from jaxcop.fitting.ranks import strict_ranks
+
 _LANDMARKS, _AXIS_LANDMARKS, _POINTS_FOR_MEDIAN = 64, 7, 400
 _NUMBERS_AT_ONCE = 2**22
 
@@ -65,8 +67,7 @@ def copula_statistics(rng: np.random.Generator, pairs: np.ndarray, deals: np.nda
     """
     u, sizes = np.empty(pairs.shape), [int(np.sum(~deals[0])), int(deals[0].sum())]
     for members in (~deals[0], deals[0]):
-        ranks = np.lexsort((rng.random((2, members.sum())), pairs[members].T)).argsort()
-        u[members] = (ranks.T + 1) / (members.sum() + 1)
+        u[members] = strict_ranks(pairs[members], rng.random((2, members.sum())).T) / (members.sum() + 1)
     by_first, by_second = np.lexsort((rng.random(u.T.shape), u.T))
     place, bandwidth = by_second.argsort()[by_first], _median_distance(u)
     # The kernel is a product over the two axes, and a group's ranks are always 1, ..., size.

@@ -15,7 +15,7 @@ from jaxcop.base.family import Family
 from jaxcop.base.inputs import Scale, as_count, as_key, is_normal
 from jaxcop.base.runtime import array_module, cast, float_type, in_chunks, is_eager, is_traced
 from jaxcop.inference.conditional import Multivariate
-from jaxcop.inference.evidence import FREE, GIVEN, Walker
+from jaxcop.inference.evidence import FREE, GIVEN, Walker, rows_of
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Span
 from jaxcop.numerics.sampling import draw_scores, fixed_points
@@ -83,9 +83,8 @@ class Copula(Family, Multivariate):
             z = normal.confined(following.inverse(normal.within(given, p)), span)
             return (following.absorb(z), log_weight + log_prob), z
 
-        first, *_ = spans = [Span(*(end[part] for end in box)) for part in (0, slice(1, None))]
-        z = normal.within(first, noise[0])
-        steps = jnp.arange(1, len(noise), dtype=np.int32), spans[1], noise[1:]
+        z = normal.within(rows_of(box, 0), noise[0])
+        steps = jnp.arange(1, len(noise), dtype=np.int32), rows_of(box, slice(1, None)), noise[1:]
         (_, log_weight), rest = lax.scan(step, (self._start(z), jnp.zeros_like(z)), steps)
         return log_weight, jnp.concatenate([z[None], rest])
 
@@ -112,14 +111,14 @@ class Copula(Family, Multivariate):
 
         return Walker(walk, active)
 
-    def _tightest_first(self, box: Span) -> tuple[Self, Span, Array]:
+    def _tightest_first(self, box: Span) -> tuple[Self, Span]:
         """The order in which a walk's weights vary least."""
         order = jnp.argsort(lax.stop_gradient(jnp.where(box.low < box.high, normal.log_mass(box), -jnp.inf)))
-        return self._permuted(order), Span(box.low[order], box.high[order]), order
+        return self._permuted(order), rows_of(box, order)
 
     def _log_mean(self, box: Span, points: int) -> Array:
         """The log of the mean density over a box."""
-        (copula, box, _), noise = self._tightest_first(box), fixed_points(points, self.dim)
+        (copula, box), noise = self._tightest_first(box), fixed_points(points, self.dim)
         log_weights = jax.vmap(lambda p: copula._walk(box, p)[0])(noise)
         return jax.nn.logsumexp(log_weights) - math.log(points)
 

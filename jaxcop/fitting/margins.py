@@ -195,11 +195,10 @@ def _obstacle(family: type[Margin], column: Profile, request: Request) -> str:
         return "too few distinct values"
     if column.offset and not issubclass(family, LocationScale | Kernel):
         return f"{float_type()} cannot resolve it so far from 0; subtract the offset, or set jax_enable_x64"
-    for value in (
-        value for value in (values[0], values[-1]) if not family._support.contains(column.narrow(value))
-    ):
-        shown = round(value) if column.rounded else value
-        return f"support: {shown:.10g} is at or past an end of {family._support}"
+    for value in (values[0], values[-1]):
+        if not family._support.contains(column.narrow(value)):
+            shown = round(value) if column.rounded else value
+            return f"support: {shown:.10g} is at or past an end of {family._support}"
     return "support: all values are 0" if counting and not values.any() else ""
 
 

@@ -48,6 +48,11 @@ def pseudo_obs(x: ArrayLike, key: Array | None = None) -> Any:
     return result.T.reshape(shape)
 
 
+def strict_ranks(rows: np.ndarray, ties: np.ndarray) -> np.ndarray:
+    """Ranks 1, ..., n down each column of a host array with no gaps. Equal values are ordered by `ties`."""
+    return np.lexsort((ties.T, rows.T)).argsort().T + 1
+
+
 def discrete_obs(x: ArrayLike, columns: Sequence[int] | None = None) -> tuple[np.ndarray, np.ndarray]:
     """`(u, lower)` for discrete data: the empirical F(x) and its left limit F(x-), of the shape of `x`.
 

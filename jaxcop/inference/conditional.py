@@ -93,10 +93,13 @@ class Multivariate(Model):
                 raise ValueError(
                     f"An interval for {name!r} is (low, high), not {value!r}. For many values, pass a list."
                 )
-            ends = zip(value, (-np.inf, np.inf), strict=True) if mode == INTERVAL else [(value, np.nan)] * 2
-            low, high = xp.broadcast_arrays(
-                *(open_ if end is None else self._numbers(j, end, mode) for end, open_ in ends)
-            )
+            if mode == INTERVAL:
+                ends = zip(value, (-np.inf, np.inf), strict=True)
+                low, high = xp.broadcast_arrays(
+                    *(open_ if end is None else self._numbers(j, end, mode) for end, open_ in ends)
+                )
+            else:
+                low = high = xp.asarray(np.nan if value is None else self._numbers(j, value, mode))
             if not is_traced(low, high) and (low > high).any():
                 raise ValueError(f"The interval for {name!r} has its low end above its high end: {value!r}.")
             modes[j], limits[j], spans[j] = mode, Span(low, high), self._span(j, low, high, mode, scale)

@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
 
 def proposal(rng: np.random.Generator, walker: Walker, box: Span) -> Normal | None:
     """For each row, a normal like the active noise given the evidence; None where the prior is exact."""
-    if not walker.active.any() or not is_eager():
+    if not walker.active.any():
         return None
     fit = Normal.of(Population(rng, walker, box, particles_for(walker, 512)).x)
     return fit._replace(spread=np.where(fit.spread == 1, 1, 1.1 * fit.spread))

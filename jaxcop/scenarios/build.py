@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxcop.base.inputs import as_choice, as_count, as_key, as_numbers
 from jaxcop.fitting.arguments import require_eager
+from jaxcop.fitting.ranks import strict_ranks
 from jaxcop.joint.columns import Column, Schema
 from jaxcop.margins import Margin
 from jaxcop.numerics.sampling import host_generator
@@ -48,7 +49,7 @@ def sample_ranks(key: Array, source: Any, n: int) -> np.ndarray:
     """The ranks of n random rows of `source`. Data's rows are repeated only if there are too few."""
     keys, rng = reference(as_key(key), source, _size(n)).keys, host_generator(jax.random.fold_in(key, 2))
     chosen = keys[np.resize(rng.permutation(len(keys)), n)]
-    return np.lexsort((rng.random(chosen.T.shape), chosen.T)).argsort().T + 1
+    return strict_ranks(chosen, rng.random(chosen.T.shape).T)
 
 
 def _as_ranks(ranks: Any, shape: tuple[int, int] | None = None) -> np.ndarray:
@@ -106,10 +107,6 @@ def _joined(ranks: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
     return np.take_along_axis(np.column_stack(columns), ranks - 1, axis=0)
 
 
-def _ranks_of(rows: np.ndarray, ties: np.ndarray) -> np.ndarray:
-    return np.lexsort((ties.T, rows.T)).argsort().T + 1
-
-
 def moment_matching(key: Array, n: int, moments: Moments, correlation: Any) -> Scenarios:
     """The baseline that knows four moments and Pearson correlations alone: corrected normal draws."""
     noise = host_generator(as_key(key)).standard_normal((_size(n), len(correlation)))
@@ -119,7 +116,7 @@ def moment_matching(key: Array, n: int, moments: Moments, correlation: Any) -> S
     )
     return Scenarios(
         rows,
-        _ranks_of(rows, noise),
+        strict_ranks(rows, noise),
         numbered(len(correlation)),
         None,
         lambda: (targets, np.asarray(correlation)),
@@ -164,10 +161,10 @@ def generate(
         _require_continuous(found, chosen, "Principal components")
         inner, restore = _components(own, found, components, margins)
         rows = restore(generate(first, inner, n, coupling=coupling, margins=margins, passes=passes).values)
-        ranks = _ranks_of(rows, rows)
+        ranks = strict_ranks(rows, rows)
     elif method == "moments":
         rows, correction = rng.standard_normal((n, dim)), "moments"
-        ranks = _ranks_of(rows, rows)
+        ranks = strict_ranks(rows, rows)
     else:
         if method is None:
             ranks = _as_ranks(coupling, (n, dim))
@@ -192,7 +189,7 @@ def generate(
 
     if correction is not None:
         rows = _corrected(found, chosen, rows, correction, *targets())
-    return Scenarios(rows, _ranks_of(rows, ranks), found.schema, found, targets)
+    return Scenarios(rows, strict_ranks(rows, ranks), found.schema, found, targets)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,6 +14,7 @@ from jaxcop.copulas import Copula
 from jaxcop.copulas.archimedean import Archimedean
 from jaxcop.fitting.estimates import Tally
 from jaxcop.fitting.profiles import are_whole, has_few_levels
+from jaxcop.fitting.ranks import strict_ranks
 from jaxcop.inference.conditional import Conditional
 from jaxcop.joint import stacking
 from jaxcop.joint.columns import Column, Schema
@@ -74,11 +75,11 @@ def numbered(dim: int) -> Schema:
 
 def of_rows(key: Array, schema: Schema, rows: np.ndarray) -> Reference:
     """Ties are broken at random in each column: by the order of the rows, they would invent dependence."""
-    keys = np.lexsort((host_generator(key).random(rows.T.shape), rows.T)).argsort().T
+    keys = strict_ranks(rows, host_generator(key).random(rows.T.shape).T)
     return Reference(schema, rows, keys, (None,) * rows.shape[1])
 
 
-def reference(key: Array, source: Any, size: int, method: Any = "sobol") -> Reference:
+def reference(key: Array, source: Any, size: int) -> Reference:
     if isinstance(source, Reference):
         return source
     draws = int(np.clip(2 ** np.ceil(np.log2(_DRAWS_EACH * size)), _FEWEST_DRAWS, _MOST_DRAWS))
@@ -92,14 +93,16 @@ def reference(key: Array, source: Any, size: int, method: Any = "sobol") -> Refe
             key, schema, np.column_stack(schema.read(source.sample(jax.random.fold_in(key, 1), draws)))
         )
     if isinstance(source, Joint):
-        z = np.asarray(source._sampler().sample(key, draws, method=method, scale="normal"))
+        z = np.asarray(source._sampler().sample(key, draws, method="sobol", scale="normal"))
         values = zip(source.schema.columns, stacking.values(source.parts, z).T, source._offsets, strict=True)
         rows = np.column_stack(
             [column._replace(labels=None).decoded(x, offset) for column, x, offset in values]
         )
         return Reference(source.schema, rows, z, source.parts, source.copula)
     if isinstance(source, Vine | Copula | pairs.PairCopula):
-        z = np.asarray((copula := as_copula(source)).sample(key, draws, method=method, scale="normal"), float)
+        z = np.asarray(
+            (copula := as_copula(source)).sample(key, draws, method="sobol", scale="normal"), float
+        )
         return Reference(numbered(copula.dim), special.ndtr(z), z, ("uniform",) * copula.dim, copula)
     table = read_table(source, {})
     for name, column in zip(table.schema.names, table.values, strict=True):
