@@ -15,6 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", 4)
 # The tests' time is nearly all compiling. These make it a third, by changing only how kernels are emitted.
 if jax.__version_info__ < (0, 11):
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"

@@ -14,10 +14,11 @@ from jaxcop.base.inputs import as_count, as_key
 from jaxcop.base.parameters import Interval
 from jaxcop.base.runtime import padded, parallel_map
 from jaxcop.base.tables import Shown, Summary, Table
-from jaxcop.fitting.arguments import Data, as_data, as_families
+from jaxcop.fitting.arguments import as_families
 from jaxcop.fitting.conditioning import both_ends, next_scores
+from jaxcop.fitting.data import Data, as_data
 from jaxcop.fitting.edges import Settings
-from jaxcop.fitting.select import Tree, assemble, fit_tree
+from jaxcop.fitting.growth import Tree, assemble, fit_tree
 from jaxcop.joint import prediction, stacking
 from jaxcop.joint.fit import described, fit, fit_margins, pair_families, read_table, vine_spans
 from jaxcop.joint.frames import Source
@@ -215,8 +216,8 @@ def _adapt_trees(
     data: Data, structure: Structure, settings: Settings, tests: _Tests, names: Sequence[str]
 ) -> Iterator[tuple[Tree, list[Factor]]]:
     """Each domain passes its scores on through its own version of the edges."""
-    n, in_target = len(tests.in_target), padded(tests.in_target, data.weights.shape)
-    queue = padded(tests.rng.permutation(int(np.sum(~tests.in_target))), data.weights.shape, n)
+    n, in_target = len(tests.in_target), padded(tests.in_target, data.weights.host.shape)
+    queue = padded(tests.rng.permutation(int(np.sum(~tests.in_target))), data.weights.host.shape, n)
     for t, inputs in enumerate(structure.inputs):
         rows = np.asarray(data.scores)[both_ends(inputs) if data.discrete else inputs]
         points = rows

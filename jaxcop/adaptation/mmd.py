@@ -4,7 +4,7 @@ The Gaussian kernel is replaced by a few features (Nyström's), so that a group 
 """
 
 import numpy as np
-from scipy.spatial import distance
+import scipy
 
 from jaxcop.fitting.ranks import strict_ranks
 
@@ -23,7 +23,9 @@ def _features(x: np.ndarray, landmarks: np.ndarray, bandwidth: float) -> np.ndar
 
 def _median_distance(points: np.ndarray) -> float:
     """Among points that differ, so that a column of mostly zeros has a bandwidth too."""
-    distances = distance.pdist(points[:: -(-len(points) // _POINTS_FOR_MEDIAN)].reshape(-1, points[0].size))
+    distances = scipy.spatial.distance.pdist(
+        points[:: -(-len(points) // _POINTS_FOR_MEDIAN)].reshape(-1, points[0].size)
+    )
     return float(np.median(distances[distances > 0])) if distances.any() else 1.0
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcop.base.runtime import is_traced
+from jaxcop.base.sharding import fetch, is_sharded
 
 # Copula-scale values are u in [0, 1], or its normal scores, which hold tails that u cannot.
 Scale = Literal["uniform", "normal"]
@@ -21,6 +22,8 @@ def as_numbers(data: Any, name: str) -> Any:
     """A real NumPy array in the input's own precision, or a tracer. Missing entries become NaN."""
     if is_traced(data):
         return jnp.asarray(data)
+    if is_sharded(data):
+        data = fetch(data)
     if isinstance(data, np.ma.MaskedArray):
         data = np.ma.filled(data.astype(float), np.nan)
     try:

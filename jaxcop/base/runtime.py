@@ -111,7 +111,8 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
     XLA runs a loop over cache-sized arrays on one core, so the cores must be fed by threads.
     """
-    if len(items) < 2 or not on_cpu():
+    # Devices that work together must meet their programs in one order.
+    if len(items) < 2 or not on_cpu() or not jax.sharding.get_abstract_mesh().empty:
         return [function(item) for item in items]
     # JAX's context managers are thread-local, so the workers need the caller's.
     x64 = float_type() == np.float64

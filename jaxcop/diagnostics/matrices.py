@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 import numpy as np
+import scipy
 
 from jaxcop.base.inputs import check_table
 from jaxcop.base.parameters import Interval
@@ -30,13 +31,11 @@ def _pairwise(matrix: np.ndarray, u: np.ndarray, pairs: Any, measure: Any) -> np
 
 def kendall(data: Any) -> np.ndarray:
     """Kendall's tau-b; NaN for a pair in which a column is constant."""
-    from scipy import stats  # It takes longer to import than the rest of jaxcop.
-
     (n, dim), gaps = (u := _ranks(data)).shape, np.isnan(u).any()
     # Products of signs take n² steps, but they are matrix products. Sorting takes n log n for each pair.
     if n * (1e-11 + 2e-9 / dim) * (1 + gaps) > 2e-7 + 2e-4 / n:
         return _pairwise(
-            np.eye(dim), u, itertools.combinations_with_replacement(range(dim), 2), stats.kendalltau
+            np.eye(dim), u, itertools.combinations_with_replacement(range(dim), 2), scipy.stats.kendalltau
         )
     ranks, step = u.astype(np.float32), max(_SIGNS_AT_ONCE // (n * dim), 1)
     products, untied = np.zeros((2, dim, dim))
@@ -58,14 +57,12 @@ def kendall(data: Any) -> np.ndarray:
 
 def spearman(data: Any) -> np.ndarray:
     """Spearman's correlation; NaN for a pair in which a column is constant."""
-    from scipy import stats
-
     centred = (u := _ranks(data)) - 0.5
     products, gaps = centred.T @ centred, np.isnan(u).any(axis=0)
     with np.errstate(invalid="ignore"):
         matrix = products / np.sqrt(np.outer(np.diag(products), np.diag(products)))
     return _pairwise(
-        matrix, u, map(tuple, np.argwhere(np.triu(np.logical_or.outer(gaps, gaps)))), stats.spearmanr
+        matrix, u, map(tuple, np.argwhere(np.triu(np.logical_or.outer(gaps, gaps)))), scipy.stats.spearmanr
     )
 
 

@@ -1,20 +1,17 @@
 """Check the arguments of the fitting functions, and put the data on the device."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxcop.base.inputs import FEWEST_ROWS, Scale, as_choice, as_numbers, check_table
-from jaxcop.base.runtime import bucket, float_type, is_eager, is_traced, padded
-from jaxcop.fitting.batches import padded_rows
+from jaxcop.base.runtime import is_eager, is_traced
 from jaxcop.numerics import normal
 from jaxcop.pairs import Independence, Kernel, PairCopula
 from jaxcop.pairs.registry import FITTED, PARAMETRIC
-from jaxcop.vine.atoms import Atoms, observed_atoms
 from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure
 
@@ -95,34 +92,3 @@ def complete_scores(model: Any, data: Any, scale: Scale, caller: str) -> np.ndar
 
 
 _as_scores = jax.jit(normal.as_scores, static_argnums=1)
-
-
-class Data(NamedTuple):
-    """Padded scores with a row for each variable or, if any is discrete, for each end of its span."""
-
-    scores: Array
-    weights: Array
-    dim: int
-    discrete: tuple[int, ...] = ()
-    atoms: Atoms | None = None
-
-
-def as_data(u: Any, lower: Any, width: int | None, weights: Any, scale: Scale) -> Data:
-    require_eager("Choosing families")
-    discrete, atoms = (), None
-    if lower is None:
-        rows, are_scores = normal.checked_rows(u, width, scale)
-    else:
-        (low, rows), are_scores = normal.checked_spans(u, lower, width, scale), True
-        check_table(rows)
-        if discrete := tuple(np.flatnonzero((low < rows).any(axis=0)).tolist()):
-            tables = np.array([observed_atoms(low[:, j], rows[:, j]) for j in discrete])
-            atoms, rows = Atoms(tables), np.stack([low, rows], axis=-1).reshape(len(rows), -1)
-    check_table(rows)
-    n, ends = len(rows), 2 if discrete else 1
-    dim = rows.shape[1] // ends
-    # Every edge of the first tree has two outputs.
-    shape = 2 * ends * bucket(dim), padded_rows(n)
-    scores = _as_scores(jax.device_put(padded(rows.T, shape, 0.5)), are_scores)
-    mass = jax.device_put(padded(as_weights(weights, n).astype(float_type()), shape[1:]))
-    return Data(scores, mass, dim, discrete, atoms)

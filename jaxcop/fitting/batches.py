@@ -8,17 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import PartitionSpec
 
 from jaxcop.base.runtime import bucket, cores, jit_for_threads, on_cpu, padded, parallel_map
+from jaxcop.base.sharding import AXIS, BY_JOB, COPIED, devices, fetch, laid_out
 from jaxcop.numerics.binning import read
 from jaxcop.numerics.elementary import once
 
 # Rows are padded to a multiple of this, and elementwise work is cut into tiles of it.
 TILE = 512
+# A CPU passes over a longer table in slabs of this many rows, so that it never holds a second one.
+SLAB = 16384
 
 
 def padded_rows(n: int) -> int:
-    return TILE * bucket(-(-n // TILE))
+    """Short tables share their programs. For long ones, memory matters more."""
+    unit = TILE * devices()
+    return unit * bucket(-(-n // unit)) if n <= 4 * SLAB else SLAB * devices() * -(-n // (SLAB * devices()))
 
 
 class Work(NamedTuple):
@@ -36,6 +42,7 @@ class Work(NamedTuple):
     room: int | None = None  # Pad the table's rows to this length.
     extra: int = 0  # The numbers that a job carries besides its rows, such as a grid.
     light: bool = False  # Whether jobs are so quick that a CPU should take more at a time.
+    by_row: bool = False  # Whether rows do not meet, so that on a mesh they can stay on their devices.
 
 
 @functools.partial(jit_for_threads, static_argnums=2)
@@ -46,8 +53,8 @@ def take(table: Array, index: Array, room: int | None = None) -> Array:
     return jnp.concatenate([rows, jnp.zeros((*rows.shape[:-1], room - table.shape[-1]), rows.dtype)], axis=-1)
 
 
-@functools.partial(jit_for_threads, static_argnums=(0, 1, 2))
-def _run_batch(function: Any, options: Any, in_turn: bool, count: Array, jobs: Any, shared: Any) -> Any:
+def run_jobs(function: Any, options: Any, in_turn: bool, count: Array, jobs: Any, shared: Any) -> Any:
+    """One batch on one device, of which the first `count` jobs are real."""
     one = jax.jit(lambda job: function(*options, *job, shared))
     if not in_turn:
         return jax.vmap(one)(jobs)
@@ -66,6 +73,27 @@ def _run_batch(function: Any, options: Any, in_turn: bool, count: Array, jobs: A
     return store(*lax.fori_loop(np.int32(0), count, step, (results, np.int32(0), blank)))
 
 
+@functools.partial(jit_for_threads, static_argnums=(0, 1, 2, 3))
+def _run_batch(function: Any, options: Any, in_turn: bool, by_row: bool, *batch: Any) -> Any:
+    run = functools.partial(run_jobs, function, options, in_turn)
+    if devices() == 1:
+        return run(*batch)
+    if by_row:
+        shapes = batch[1][0], jax.eval_shape(run, *batch)
+        rows, results = jax.tree.map(lambda leaf: PartitionSpec(*[None] * (leaf.ndim - 1), AXIS), shapes)
+        return jax.shard_map(
+            run, in_specs=(COPIED, (rows, COPIED), COPIED), out_specs=results, check_vma=False
+        )(*batch)
+
+    # Each device trades its rows of all the jobs for all the rows of its own, and then works as one alone.
+    def own_jobs(count: Array, jobs: Any, shared: Any) -> Any:
+        size = len(jobs[0])
+        return run(jnp.clip(count - size * lax.axis_index(AXIS), 0, size), jobs, shared)
+
+    shared_out = jax.shard_map(own_jobs, in_specs=(COPIED, BY_JOB, COPIED), out_specs=BY_JOB, check_vma=False)
+    return laid_out(shared_out(*batch), COPIED)
+
+
 def batch_size(rows: int) -> int:
     elements, most = (2**15, 16) if on_cpu() else (2**24, 2**24 // 4096)
     return int(np.clip(2 ** int(np.log2(max(elements // rows, 1))), 1, most))
@@ -79,10 +107,11 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
     pieces = []
     for number, work in enumerate(works):
         jobs, size = len(work.picks), batch_size((work.room or work.table.shape[-1]) + work.extra)
-        size *= 4 if work.light and on_cpu() else 1
+        size *= (4 if work.light else 1) * devices() if on_cpu() else 1
+        size += -size % devices()
         # Smaller batches where full ones would leave cores idle, unless waking a thread would cost more.
         share = max(-(-jobs // cores()), 2048 // work.table.shape[-1], 1)
-        stride = min(share, size) if on_cpu() and len(works) < cores() else size
+        stride = min(share, size) if on_cpu() and devices() == 1 and len(works) < cores() else size
         starts = range(0, max(jobs, compile_all), stride)
         pieces += [
             (turn, number, slice(start, min(start + stride, jobs)), size) for turn, start in enumerate(starts)
@@ -95,9 +124,8 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
         work = works[number]
         index, arguments = jax.tree.map(lambda leaf: padded(leaf[jobs], [size]), (work.picks, work.arguments))
         batch = take(work.table, index.astype(np.int32), work.room), arguments
-        return _run_batch(
-            work.function, work.options, on_cpu(), np.int32(jobs.stop - jobs.start), batch, work.shared
-        )
+        count = np.int32(jobs.stop - jobs.start)
+        return _run_batch(work.function, work.options, on_cpu(), work.by_row, count, batch, work.shared)
 
     results: list[list[tuple[slice, Any]]] = [[] for _ in works]
     for (_, number, jobs, _), result in zip(pieces, parallel_map(run, pieces), strict=True):
@@ -105,14 +133,17 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
     return results
 
 
-def gathered(batches: list[tuple[slice, Any]]) -> Any:
-    """The results of a work's batches, joined on the host."""
-    counts = [jobs.stop - jobs.start for jobs, _ in batches]
+def gathered(*works: list[tuple[slice, Any]]) -> list[Any]:
+    """For each work, the results of its batches joined on the host."""
 
-    def join(*parts: Array) -> np.ndarray:
-        return np.concatenate([np.asarray(part)[:count] for part, count in zip(parts, counts, strict=True)])
+    def joined(batches: list[tuple[slice, Any]], results: list[Any]) -> Any:
+        counts = [jobs.stop - jobs.start for jobs, _ in batches]
+        return jax.tree.map(
+            lambda *parts: np.concatenate([part[:count] for part, count in zip(parts, counts, strict=True)]),
+            *results,
+        )
 
-    return jax.tree.map(join, *(result for _, result in batches))
+    return list(map(joined, works, fetch([[result for _, result in batches] for batches in works])))
 
 
 def observed(scores: Array, weights: Array) -> tuple[Array, ...]:

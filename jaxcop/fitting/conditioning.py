@@ -1,16 +1,17 @@
 """Pass scores through fitted pair copulas, tile by tile, with one program for each family."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxcop.base.runtime import padded
-from jaxcop.fitting.batches import TILE, Work, observed, run_batches, take
+from jaxcop.base.runtime import on_cpu, padded
+from jaxcop.base.sharding import BY_ROW, devices, laid_out
+from jaxcop.fitting.batches import SLAB, TILE, Work, observed, run_batches, take
 from jaxcop.numerics.normal import Span
 from jaxcop.pairs import PairCopula
 from jaxcop.pairs.grid import GridCopula
@@ -51,12 +52,22 @@ def tile_work(table: Array, index: np.ndarray, arguments: Any, tiles: int) -> Wo
     """Log-densities and h-functions of pairs of points or spans. Each row fills `tiles` rows of `table`."""
     by_tile = (tiles * index[:, None, :] + np.arange(tiles)[:, None]).reshape(-1, index.shape[1])
     function = conditional if index.shape[1] == 2 else conditional_span
-    return Work(function, (), table, by_tile, jax.tree.map(lambda x: np.repeat(x, tiles, axis=0), arguments))
+    arguments = jax.tree.map(lambda x: np.repeat(x, tiles, axis=0), arguments)
+    return Work(function, (), table, by_tile, arguments, by_row=True)
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _put(scores: Array, index: Array, values: Array) -> Array:
-    return scores.reshape(-1, values.shape[-1]).at[index].set(values, mode="drop").reshape(scores.shape)
+def _put(table: Array, index: Array, values: Array) -> Array:
+    values = values[..., : table.shape[-1]]
+    updated = table.reshape(-1, values.shape[-1]).at[index].set(values, mode="drop")
+    return laid_out(updated.reshape(table.shape), BY_ROW)
+
+
+def stored(table: Array, places: np.ndarray, batches: list[tuple[slice, Array]]) -> Array:
+    """`table`, which is used up, with each job's rows or tiles at its `places`."""
+    for jobs, values in batches:
+        table = _put(table, padded(places[jobs].astype(np.int32), [len(values)], table.size // TILE), values)
+    return table
 
 
 _tiled = jax.jit(lambda scores: scores.reshape(-1, TILE))
@@ -74,7 +85,7 @@ def next_scores(
 
     For a table of spans, `rules` has the quadrature across each input of each edge.
     """
-    tiled, works, targets = _tiled(scores), [], []
+    tiled, works, targets = _tiled(scores) if devices() == 1 else scores, [], []
     rows_of = np.asarray if rules is None else both_ends
     for edges, rotation, stack in groups:
         member, side = np.nonzero(wanted.reshape(-1, 2)[edges])
@@ -88,12 +99,28 @@ def next_scores(
         tiles = len(table) // len(scores)
         oriented = Oriented(select(stack, member), *orientation(rotation[member], side == 0))
         arguments = oriented if rules is None else (oriented, Rule(*(part[edge, 1 - side] for part in rules)))
-        works.append(tile_work(table, index, arguments, tiles)._replace(extra=grid))
+        works.append(
+            tile_work(table, index, arguments, tiles)._replace(extra=grid, light=not grid and rules is None)
+        )
         places = rows_of((2 * edge + side)[:, None])[:, None] * tiles + np.arange(tiles)[:, None]
-        targets.append(places.reshape(-1, *[2] * (rules is not None)).astype(np.int32))
+        targets.append(places.reshape(-1, *[2] * (rules is not None)))
     # An independence edge passes its inputs on.
     result = take(scores, padded(rows_of(inputs.ravel()).astype(np.int32), [len(scores)]))
     for target, batches in zip(targets, run_batches(works, compile_all), strict=True):
-        for jobs, (_, h) in batches:
-            result = _put(result, padded(target[jobs], [len(h)], len(tiled)), h)
+        result = stored(result, target, [(jobs, h) for jobs, (_, h) in batches])
     return result
+
+
+_slab = jax.jit(lambda table, start: lax.dynamic_slice_in_dim(table, start, SLAB, axis=1))
+_with_slab = jax.jit(functools.partial(lax.dynamic_update_slice_in_dim, axis=1), donate_argnums=0)
+
+
+def in_slabs(table: Array, update: Callable[[Array, int], Array]) -> Array:
+    """`update(rows, start)` for all the rows of a table, which is used up: a long one is changed in place."""
+    if table.shape[1] <= 4 * SLAB or devices() > 1 or not on_cpu():
+        return update(table, 0)
+    for start in range(0, table.shape[1], SLAB):
+        # An array that is still being read cannot be overwritten, and would be copied.
+        rows = update(_slab(table, start), start).block_until_ready()
+        table = _with_slab(table, rows, start)
+    return table

@@ -12,10 +12,11 @@ from jaxcop import copulas, pairs
 from jaxcop.base.inputs import FEWEST_ROWS, Scale, as_choice, check_table
 from jaxcop.base.runtime import float_type, in_chunks
 from jaxcop.copulas import Copula, Empirical, Gaussian, Student
-from jaxcop.fitting.arguments import as_data, require_eager
+from jaxcop.fitting.arguments import require_eager
+from jaxcop.fitting.data import as_data
 from jaxcop.fitting.edges import Settings
+from jaxcop.fitting.growth import fit_tree
 from jaxcop.fitting.joint import refine
-from jaxcop.fitting.select import fit_tree
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Span
 from jaxcop.pairs.registry import FAMILIES

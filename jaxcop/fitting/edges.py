@@ -12,7 +12,7 @@ from jaxcop.base.runtime import float_type
 from jaxcop.fitting.batches import Work, both_vary, gathered, observed, run_batches
 from jaxcop.fitting.conditioning import Group, select
 from jaxcop.fitting.latent import Latent
-from jaxcop.fitting.likelihood import RowWeights
+from jaxcop.fitting.likelihood import RowWeights, Weights
 from jaxcop.fitting.polish import polish, polish_spans
 from jaxcop.fitting.screen import binned, candidates, screen
 from jaxcop.numerics.normal import Score
@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     families: tuple[type[PairCopula], ...]
     optimizer: Any
     rotates: bool = True
+    shrinks: bool = False
 
 
 class Edges(NamedTuple):
@@ -39,7 +40,7 @@ class Edges(NamedTuple):
 
     scores: Array
     inputs: np.ndarray
-    weights: Array
+    weights: Weights
     latent: Latent | None = None  # If the scores stand in for spans.
 
     @property
@@ -68,15 +69,14 @@ class _Facts(NamedTuple):
     rows: Any
     usable: Any
     rho: Any
-    counts: Any
 
 
-def _describe(screening: bool, scores: Array, _: Any, weights: Array) -> _Facts:
+def _describe(screening: bool, scores: Array, _: Any, weights: Array) -> tuple[_Facts, Array | None]:
     z1, z2, weights = observed(scores, weights)
     rows = jnp.sum(weights > 0)
     counts = binned(z1, z2, weights) if screening else None
     usable = both_vary(z1, z2, weights) & (rows >= FEWEST_ROWS)
-    return _Facts(rows, usable, smoothing.correlation(z1, z2, weights), counts)
+    return _Facts(rows, usable, smoothing.correlation(z1, z2, weights)), counts
 
 
 def _cost(family: type[PairCopula]) -> float:
@@ -89,6 +89,15 @@ def _entry_fee(gain: np.ndarray) -> float:
     return max(float(np.log((1 + np.sum(gain < 1)) / (1 + np.sum(gain >= 1)))), 0)
 
 
+def _lasting_share(gain: np.ndarray, cost: float, fee: float) -> np.ndarray:
+    """The part of a fit's log-likelihood that is left after its cost and the fee.
+
+    Scaling an estimate by it is Breiman's garrote: a strong edge hardly moves, and one that barely passed,
+    and so was probably lucky, keeps little.
+    """
+    return np.clip((gain - fee) / np.maximum(gain + cost, cost), 0, 1).astype(float_type())
+
+
 class _Screening(NamedTuple):
     """For each parametric family: its best members, and their gains by edge and rotation."""
 
@@ -99,15 +108,15 @@ class _Screening(NamedTuple):
     slack: np.ndarray  # What polishing can add, which grows with the rows and with the dependence.
 
 
-def _screening(data: Edges, settings: Settings, facts: _Facts) -> _Screening:
+def _screening(data: Edges, settings: Settings, counts: list[tuple[slice, Array]]) -> _Screening:
     families = [family for family in settings.families if family._parameters()]
-    screened, turns = screen(facts.counts, families), 4 if settings.rotates else 1
+    screened, turns = screen(counts, families), 4 if settings.rotates else 1
     gains = [
         found.log_likelihood[:, :turns] + data.offset[:, None] - _cost(family)
         for found, family in zip(screened, families, strict=True)
     ]
     best = np.max([gain.max(axis=1) for gain in gains], axis=0)
-    slack = 0.6 + 1e-4 * np.sum(np.asarray(data.weights)) + 0.03 * np.abs(best)
+    slack = 0.6 + 1e-4 * data.weights.total + 0.03 * np.abs(best)
     slack += 0 if data.latent is None else data.latent.hidden
     return _Screening(families, [found.member for found in screened], gains, best, slack)
 
@@ -161,10 +170,11 @@ def _parametric(
         edges, turns = np.nonzero(chosen & facts.usable[:, None])
         if len(edges) or compile_all:
             starts.append(Group(edges, 90 * turns, select(members, best[edges, turns])))
-    weights, entries = RowWeights.of(data.weights), []
+    weights, entries = data.weights.tiled, []
     works = [_polishing(data, start, settings.optimizer, weights) for start in starts]
-    for start, batches in zip(starts, run_batches(works, compile_all), strict=True):
-        stack, log_likelihood = gathered(batches)
+    for start, (stack, log_likelihood) in zip(
+        starts, gathered(*run_batches(works, compile_all)), strict=True
+    ):
         gain = log_likelihood - _cost(type(stack)) - stack._search_cost()
         entries.append(_Entry(start._replace(stack=stack), gain))
     return entries
@@ -192,13 +202,13 @@ def _smooth(bins: int, size: int, scores: Array, rival: Array, weights: Array) -
 def _kernel(data: Edges, facts: _Facts, rival: np.ndarray) -> list[_Entry]:
     sizes, entries = smoothing.grid_size(facts.rho), []
     bins, rival = (
-        smoothing.bins_for(np.sum(np.asarray(data.weights))),
+        smoothing.bins_for(data.weights.total),
         (rival - data.offset).astype(float_type()),
     )
     for size in np.union1d(sizes[facts.usable], [smoothing.GRID_SIZE]).tolist():
         edges = np.flatnonzero(facts.usable & (sizes == size))
-        work = Work(_smooth, (bins, size), data.scores, data.inputs[edges], rival[edges], data.weights)
-        stack, gain = gathered(*run_batches([work._replace(extra=size**2)], compile_all=True))
+        work = Work(_smooth, (bins, size), data.scores, data.inputs[edges], rival[edges], data.weights.padded)
+        ((stack, gain),) = gathered(*run_batches([work._replace(extra=size**2)], compile_all=True))
         entries.append(_Entry(Group(edges, 0 * edges, stack), gain + data.offset[edges]))
     return entries
 
@@ -221,13 +231,15 @@ def fit_edges(data: Edges, settings: Settings, compile_all: bool) -> FittedEdges
     kernel by leaving one row out. An edge with too few rows or a constant variable is independence.
     """
     screening = any(family._parameters() for family in settings.families)
-    facts = gathered(
-        *run_batches([Work(_describe, (screening,), data.scores, data.inputs, (), data.weights)])
+    (batches,) = run_batches(
+        [Work(_describe, (screening,), data.scores, data.inputs, (), data.weights.padded)]
     )
+    (facts,) = gathered([(jobs, found) for jobs, (found, _) in batches])
+    counts = [(jobs, found) for jobs, (_, found) in batches]
     if data.latent is not None:
         facts = facts._replace(usable=facts.usable & data.latent.varies)
     floor = np.where(facts.usable & (Independence not in settings.families), -np.inf, 0)
-    found, entries = _screening(data, settings, facts) if screening else None, []
+    found, entries = _screening(data, settings, counts) if screening else None, []
     if Kernel in settings.families:
         entries = _kernel(
             data, facts, floor if found is None else np.maximum(floor, found.best - found.slack)
@@ -240,7 +252,10 @@ def fit_edges(data: Edges, settings: Settings, compile_all: bool) -> FittedEdges
     groups = []
     for number, (group, _) in enumerate(entries):
         members = winner[kept & (winner[:, 0] == number), 1]
-        groups.append(Group(group.edges[members], group.rotation[members], select(group.stack, members)))
+        edges, stack = group.edges[members], select(group.stack, members)
+        if settings.shrinks and stack._parameters():
+            stack = stack._shrunk(_lasting_share(gain[edges], _cost(type(stack)), fee))
+        groups.append(Group(edges, group.rotation[members], stack))
     return FittedEdges(
         groups, float(np.sum(gain[kept] - fee * (gain[kept] > 0)) - fee), facts.rows, np.where(kept, gain, 0)
     )

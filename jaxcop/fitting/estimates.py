@@ -109,9 +109,9 @@ def estimate(
         return Work(_fit, (), table, picks, job, (), room_for(table.shape[-1]), light=True)
 
     found = {}
-    for family, batches in zip(wanted, run_batches(parallel_map(prepare, list(wanted))), strict=True):
+    results = gathered(*run_batches(parallel_map(prepare, list(wanted))))
+    for family, (stack, mean) in zip(wanted, results, strict=True):
         log_slope = views[keys[family]][-1]
-        stack, mean = gathered(batches)
         values = tuple(np.asarray(getattr(stack, name), float) for name in stack._parameters())
         with np.errstate(all="ignore"):
             values = family._own_parameters(np, *values) if issubclass(family, Transformed) else values

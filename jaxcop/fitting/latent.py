@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcop.base.runtime import padded
-from jaxcop.fitting.batches import Work, both_vary, gathered, observed, run_batches
-from jaxcop.fitting.conditioning import both_ends
-from jaxcop.fitting.likelihood import RowWeights
+from jaxcop.base.sharding import fetch
+from jaxcop.fitting.batches import Work, both_vary, gathered, observed, run_batches, take
+from jaxcop.fitting.conditioning import both_ends, stored
+from jaxcop.fitting.likelihood import RowWeights, Weights
 from jaxcop.fitting.polish import polish_spans
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Span
@@ -108,17 +108,16 @@ def impute(ends: Array, width: Any, weights: RowWeights) -> Imputed:
     return Imputed(points, rho, offset, 1 - kept, both_vary(middle[0], middle[1], mass))
 
 
-def stand_ins(ends: Array, inputs: np.ndarray, weights: Array) -> tuple[Array, Latent]:
-    """A table with two rows of points for each edge, and what they stand for."""
-    widths, shared = np.asarray(_widths(ends, weights))[inputs], RowWeights.of(weights)
+def stand_ins(ends: Array, inputs: np.ndarray, weights: Weights) -> tuple[Array, np.ndarray, Latent]:
+    """A table of points, each edge's two rows of it, and what they stand for."""
+    widths, shared = fetch(_widths(ends, weights.padded))[inputs], weights.tiled
     reverse = widths[:, 1] < widths[:, 0]
     picks = both_ends(np.where(reverse[:, None], inputs[:, ::-1], inputs))
-    found = gathered(
-        *run_batches([Work(impute, (), ends, picks, widths.min(axis=1), shared, len(shared.values))])
-    )
-    points = np.where(reverse[:, None, None], found.points[:, ::-1], found.points)[..., : len(weights)]
-    table = padded(points.reshape(-1, len(weights)), [max(len(ends) // 2, 2 * len(inputs))])
+    (batches,) = run_batches([Work(impute, (), ends, picks, widths.min(axis=1), shared, len(shared.values))])
+    rows = np.arange(inputs.size).reshape(-1, 2)
+    table = take(ends, np.zeros(max(len(ends) // 2, inputs.size), np.int32))
+    table = stored(table, rows, [(jobs, found.points) for jobs, found in batches])
+    (found,) = gathered([(jobs, found._replace(points=None)) for jobs, found in batches])
     rules = Rule(_nodes(widths, found.rho[:, None]), np.c_[found.rho, found.rho])
-    return jax.device_put(table), Latent(
-        ends, picks, reverse, rules, found.offset, found.hidden, found.varies
-    )
+    latent = Latent(ends, picks, reverse, rules, found.offset, found.hidden, found.varies)
+    return table, np.where(reverse[:, None], rows[:, ::-1], rows), latent

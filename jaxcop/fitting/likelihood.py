@@ -28,11 +28,21 @@ class RowWeights(NamedTuple):
     values: Array
     tiles: Array | None = None  # None takes all rows at once.
 
+
+class Weights(NamedTuple):
+    """A table's row weights, in each form that a fit reads."""
+
+    host: np.ndarray  # As long as the table's padded rows.
+    padded: Array
+    tiled: RowWeights
+    total: float
+
     @classmethod
-    def of(cls, weights: Array) -> "RowWeights":
-        values = np.asarray(weights)
-        tiles = np.int32(np.flatnonzero(values)[-1] // TILE + 1)
-        return cls(*jax.device_put((padded(values, [room_for(len(values))]), tiles)))
+    def of(cls, host: np.ndarray) -> "Weights":
+        tiled = RowWeights(
+            padded(host, [room_for(len(host))]), np.int32(np.flatnonzero(host)[-1] // TILE + 1)
+        )
+        return cls(host, *jax.device_put((host, tiled)), float(host.sum()))
 
 
 def sum_terms(terms: Callable[..., list[Array]], columns: Sequence[Array], shares: RowWeights) -> Array:

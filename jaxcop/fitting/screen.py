@@ -1,7 +1,7 @@
 """Score thousands of (family, rotation, parameter) candidates with one matrix product on binned data."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from jaxcop.base.runtime import float_type, jit_for_threads, padded, parallel_map
-from jaxcop.fitting.batches import TILE, batch_size, gathered, run_batches
+from jaxcop.base.runtime import float_type, jit_for_threads, parallel_map
+from jaxcop.base.sharding import BY_JOB, COPIED, fetch, laid_out
+from jaxcop.fitting.batches import TILE, gathered, run_batches
 from jaxcop.fitting.conditioning import select, tile_work
 from jaxcop.fitting.polish import search_box
 from jaxcop.numerics.binning import Position, bin_counts
@@ -51,19 +52,23 @@ def _members(family: type[PairCopula]) -> PairCopula:
 
 def candidates(families: Sequence[type[PairCopula]]) -> list[Candidates]:
     if new := [family for family in families if (family, float_type()) not in _candidates]:
-        axis = np.linspace(-_REACH, _REACH, _SIZE, dtype=float_type())
-        knots = jax.device_put(np.reshape(np.meshgrid(axis, axis, indexing="ij"), (-1, TILE)))
-        stacks, works = jax.device_get(parallel_map(_members, new)), []
-        for stack in stacks:
-            zeros = np.zeros(stack.batch_shape, int)
-            oriented = Oriented(stack, *orientation(zeros, zeros > 0))
-            works.append(tile_work(knots, np.c_[zeros, zeros + 1], oriented, _SIZE**2 // TILE))
-        for family, stack, batches in zip(new, stacks, run_batches(works), strict=True):
-            members, table = _for_binned_data(gathered(batches)[0].reshape(-1, _SIZE, _SIZE))
-            stack = select(stack, members)
-            cost = np.float32(stack._search_cost())
-            _candidates[family, float_type()] = Candidates(stack, jax.device_put((table, cost)))
+        with jax.set_mesh(None):  # The tables outlive any mesh.
+            _candidates.update(zip([(family, float_type()) for family in new], _tabulated(new), strict=True))
     return [_candidates[family, float_type()] for family in families]
+
+
+def _tabulated(families: list[type[PairCopula]]) -> Iterator[Candidates]:
+    axis = np.linspace(-_REACH, _REACH, _SIZE, dtype=float_type())
+    knots = jax.device_put(np.reshape(np.meshgrid(axis, axis, indexing="ij"), (-1, TILE)))
+    stacks, works = fetch(parallel_map(_members, families)), []
+    for stack in stacks:
+        zeros = np.zeros(stack.batch_shape, int)
+        oriented = Oriented(stack, *orientation(zeros, zeros > 0))
+        works.append(tile_work(knots, np.c_[zeros, zeros + 1], oriented, _SIZE**2 // TILE))
+    for stack, (log_prob, _) in zip(stacks, gathered(*run_batches(works)), strict=True):
+        members, table = _for_binned_data(log_prob.reshape(-1, _SIZE, _SIZE))
+        stack = select(stack, members)
+        yield Candidates(stack, jax.device_put((table, np.float32(stack._search_cost()))))
 
 
 def _for_binned_data(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,19 +92,18 @@ def binned(z1: Array, z2: Array, weights: Array) -> Array:
 @functools.partial(jit_for_threads, static_argnums=0)
 def _best(rotations: tuple[int, ...], counts: Array, tables: list[Any]) -> list[tuple[Array, Array]]:
     # A quarter turn of the copula is a quarter turn of the counts the other way.
-    turned = jnp.stack([jnp.rot90(counts, -turn, (1, 2)) for turn in range(4)], axis=1)
+    turned = jnp.stack([jnp.rot90(laid_out(counts, BY_JOB), -turn, (1, 2)) for turn in range(4)], axis=1)
     turned = turned.reshape(len(counts), 4, -1).astype(np.float32)
     scores = (
         jnp.matmul(turned[:, :n], table, precision="highest") - cost
         for n, (table, cost) in zip(rotations, tables, strict=True)
     )
-    return [(score.max(axis=-1), score.argmax(axis=-1)) for score in scores]
+    return laid_out([(score.max(axis=-1), score.argmax(axis=-1)) for score in scores], COPIED)
 
 
-def screen(counts: np.ndarray, families: Sequence[type[PairCopula]]) -> list[Screened]:
+def screen(counts: list[tuple[slice, Array]], families: Sequence[type[PairCopula]]) -> list[Screened]:
+    """From the batches of `binned` counts, which stay on the device."""
     tables = [found.table for found in candidates(families)]
     rotations = tuple(len(family._rotations) for family in families)
-    size = batch_size(4096)
-    parts = [slice(start, min(start + size, len(counts))) for start in range(0, len(counts), size)]
-    found = parallel_map(lambda part: (part, _best(rotations, padded(counts[part], [size]), tables)), parts)
-    return [Screened(*best) for best in gathered(found)]
+    (found,) = gathered(parallel_map(lambda batch: (batch[0], _best(rotations, batch[1], tables)), counts))
+    return [Screened(*best) for best in found]

@@ -1,24 +1,22 @@
 """`fit_pair` and `fit_vine`."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
-import jax
 import numpy as np
 import optax
 from jax.typing import ArrayLike
-from tqdm.auto import tqdm
 
 from jaxcop.base.inputs import Scale, as_choice, as_count
-from jaxcop.fitting.arguments import Data, as_data, as_families, as_optimizer
-from jaxcop.fitting.conditioning import next_scores
+from jaxcop.base.sharding import spread
+from jaxcop.fitting.arguments import as_families, as_optimizer, require_eager
 from jaxcop.fitting.criteria import CRITERIA, Criterion
-from jaxcop.fitting.edges import Edges, FittedEdges, Settings, fit_edges
-from jaxcop.fitting.latent import midpoints, stand_ins
+from jaxcop.fitting.data import Data, as_data, check_memory
+from jaxcop.fitting.edges import Settings
+from jaxcop.fitting.growth import Tree, assemble, fit_tree, grow, trees_of
 from jaxcop.fitting.trees import Chooser, Fixed, Spanning, Stars
 from jaxcop.pairs import Kernel, PairCopula
-from jaxcop.pairs.spans import Rule
-from jaxcop.vine.layout import Layout, stack_key
+from jaxcop.pairs.registry import FITTED
 from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure, as_structure, count_edges
 
@@ -27,12 +25,19 @@ _PATIENCE = 3
 _QUIET_SECONDS = 3
 # What the best of several useless features gains by luck.
 _FEATURE_COST = 1.5
+# Past this many variables, Kendall's tau of every pair costs more than fitting a few trees.
+_MOST_FOR_TAU = 100
 
 
-class Tree(NamedTuple):
-    inputs: np.ndarray
-    fitted: FittedEdges
-    rules: Rule | None  # For spans: the quadrature across each input.
+class Interrupted(KeyboardInterrupt):
+    """What Ctrl-C raises in `fit_vine`. `vine` has the finished trees; pass it as `resume` to go on."""
+
+    def __init__(self, vine: Vine) -> None:
+        super().__init__(
+            f"The fit stopped after {vine.num_trees} trees. To go on, pass resume=error.vine, or in a "
+            "notebook resume=sys.last_value.vine, with the same other arguments."
+        )
+        self.vine = vine
 
 
 def fit_pair(
@@ -45,11 +50,12 @@ def fit_pair(
     scale: Scale = "uniform",
 ) -> PairCopula:
     """The pair copula that should fit new rows best. `u` is `(n, 2)`; the rest is as in `fit_vine`."""
-    data, settings = (
-        as_data(u, lower, 2, weights, scale),
-        Settings(as_families(families), as_optimizer(optimizer)),
-    )
-    return assemble(data, [fit_tree(data, np.array([[0, 1]]), settings, False)], None).pair(0, 0)
+    require_eager("Choosing families")
+    settings = Settings(as_families(families), as_optimizer(optimizer))
+    with spread(u):
+        data = as_data(u, lower, 2, weights, scale)
+        vine = assemble(data, [fit_tree(data, np.array([[0, 1]]), settings, False)], None)
+    return vine.pair(0, 0)
 
 
 def fit_vine(
@@ -63,14 +69,18 @@ def fit_vine(
     given: Sequence[int] = (),
     target: int | None = None,
     criterion: str = "auto",
+    shrink: bool | None = None,
     optimizer: optax.GradientTransformation | None = None,
     scale: Scale = "uniform",
+    resume: Vine | None = None,
+    callback: Callable[[Vine], Any] | None = None,
     progress: bool = True,
 ) -> Vine:
     """Fit a vine copula, tree by tree.
 
     Args:
         u: Shape `(n, d)`, on the copula scale; see `pseudo_obs`. Each edge uses the rows without a NaN.
+            If it is sharded, so is the fit.
         families: `"all"`, `"parametric"`, `"kernel"`, or a list of names such as `["independence", "bb1"]`.
             Rotations come with a name. The three presets include independence; a list only if it says so.
         truncate: `"auto"` keeps trees while they are expected to help on new rows; a number keeps that many;
@@ -84,37 +94,84 @@ def fit_vine(
             and automatic truncation leaves out those that tell nothing more.
         criterion: `"tau"`, `"spearman"`, `"correlation"` (of normal scores) or `"information"`, which also
             sees dependence that is not monotone. `"auto"` is the last if the kernel is among the families,
-            and `"tau"` otherwise.
+            and otherwise `"tau"` or, past 100 variables, `"spearman"`.
+        shrink: Pull weak parametric edges toward independence, which fits new rows better. False gives the
+            maximum-likelihood estimates. The default is True for all families, and False for fewer.
         optimizer: Any Optax optimiser for the parametric families, in place of the quasi-Newton default.
         scale: `"normal"` if `u` holds normal scores.
+        resume: The vine of a fit that stopped early. Its trees are kept, and more are added.
+        callback: Called after each tree with the vine so far, for example to save it.
         progress: Show a progress bar once a fit has taken three seconds.
+
+    Raises:
+        Interrupted: On Ctrl-C. It holds the finished trees.
+        MemoryError: Before any work, if the fit cannot fit in memory.
     """
-    settings = Settings(as_families(families), as_optimizer(optimizer))
-    if as_choice(criterion, "criterion", ["auto", *CRITERIA]) == "auto":
-        criterion = "information" if Kernel in settings.families else "tau"
-    data = as_data(u, lower, None, weights, scale)
-    limit = _tree_limit(truncate, structure, data.dim)
-    choose = _chooser(data.dim, structure, given, target, CRITERIA[criterion])
-    trees: list[Tree] = []
-    with tqdm(
-        total=count_edges(data.dim, limit),
-        unit="edge",
-        delay=_QUIET_SECONDS,
-        leave=False,
-        disable=not progress,
-    ) as bar:
-        for tree in _grow(data, limit, choose, settings):
-            trees.append(tree)
-            bar.update(len(tree.inputs))
-            # Chosen trees take the strongest dependence first. A given structure may hold it anywhere.
-            if (
-                truncate == "auto"
-                and structure is None
-                and _worthwhile(trees, target) + _PATIENCE <= len(trees)
-            ):
-                break
-    kept = trees[: _worthwhile(trees, target)] if truncate == "auto" else trees
-    return assemble(data, kept, structure)
+    from tqdm.auto import tqdm
+
+    require_eager("Choosing families")
+    kinds, automatic = as_families(families), isinstance(truncate, str)
+    if shrink not in (None, True, False):
+        raise TypeError(f"shrink must be True, False or None, but is {shrink!r}.")
+    if not (callback is None or callable(callback)):
+        raise TypeError(f"callback must be a function of a vine, but is {callback!r}.")
+    settings = Settings(kinds, as_optimizer(optimizer), shrinks=kinds == FITTED if shrink is None else shrink)
+    with spread(u):
+        check_memory(u, lower is not None, _sure_trees(truncate, structure))
+        data = as_data(u, lower, None, weights, scale)
+        limit = _tree_limit(truncate, structure, data.dim)
+        chooser = _chooser(data.dim, structure, given, target, _criterion(criterion, kinds, data.dim))
+        finished, trees = _finished(resume, data, structure)[:limit], []
+
+        def so_far() -> Vine:
+            return assemble(
+                data, finished + trees[: _worthwhile(trees, target) if automatic else None], structure
+            )
+
+        total, done = (count_edges(data.dim, count) for count in (limit, len(finished)))
+        bar = tqdm(
+            total=total, initial=done, unit="edge", delay=_QUIET_SECONDS, leave=False, disable=not progress
+        )
+        try:
+            for tree in grow(data, finished, limit, chooser, settings):
+                trees.append(tree)
+                bar.update(len(tree.inputs))
+                if callback is not None:
+                    callback(so_far())
+                # Chosen trees take the strongest dependence first. A given structure may hold it anywhere.
+                if automatic and structure is None and _worthwhile(trees, target) + _PATIENCE <= len(trees):
+                    break
+        except KeyboardInterrupt:
+            raise Interrupted(so_far()) from None
+        finally:
+            bar.close()
+        return so_far()
+
+
+def _criterion(name: str, families: Sequence[type[PairCopula]], dim: int) -> Criterion:
+    if as_choice(name, "criterion", ["auto", *CRITERIA]) == "auto":
+        name = "information" if Kernel in families else "tau" if dim <= _MOST_FOR_TAU else "spearman"
+    return CRITERIA[name]
+
+
+def _finished(resume: Any, data: Data, structure: Structure | None) -> list[Tree]:
+    if resume is None:
+        return []
+    if not isinstance(resume, Vine) or resume.batch_shape:
+        raise TypeError(f"resume must be a vine that fit_vine made, but is {resume!r}.")
+    if (resume.dim, resume.discrete) != (data.dim, data.discrete):
+        raise ValueError(
+            f"resume has {resume.dim} variables, of which {list(resume.discrete)} are discrete, but u has "
+            f"{data.dim} and {list(data.discrete)}. Pass the data of its own fit."
+        )
+    for t, (own, wanted) in enumerate(
+        zip(resume.structure.inputs, structure.inputs if structure else (), strict=False)
+    ):
+        if not np.array_equal(own, wanted):
+            raise ValueError(
+                f"Tree {t} of resume is not that of structure. Pass the arguments of its own fit."
+            )
+    return trees_of(resume, data)
 
 
 def _worthwhile(trees: list[Tree], target: int | None) -> int:
@@ -138,58 +195,19 @@ def _chooser(dim: int, structure: Structure | None, given: Any, target: Any, cri
     return Spanning(dim, named, criterion) if target is None else Stars(dim, target, criterion)
 
 
+def _sure_trees(truncate: Any, structure: Structure | None) -> int | None:
+    """How many trees will be fitted whatever the data; None for all."""
+    if isinstance(truncate, str):
+        if truncate != "auto":
+            raise ValueError(f"truncate must be 'auto', a number of trees or None, but is {truncate!r}.")
+        return _PATIENCE
+    if truncate is None:
+        return None if structure is None else as_structure(structure).num_trees
+    return as_count(truncate, "truncate")
+
+
 def _tree_limit(truncate: Any, structure: Structure | None, dim: int) -> int:
     if structure is not None and as_structure(structure).dim != dim:
         raise ValueError(f"structure has {structure.dim} variables, but u has {dim} columns.")
     most = dim - 1 if structure is None else structure.num_trees
-    if isinstance(truncate, str) and truncate != "auto":
-        raise ValueError(f"truncate must be 'auto', a number of trees or None, but is {truncate!r}.")
-    return most if truncate in (None, "auto") else min(most, as_count(truncate, "truncate"))
-
-
-def fit_tree(data: Data, inputs: np.ndarray, settings: Settings, compile_all: bool) -> Tree:
-    """Fit the pairs of variables that `inputs` lists."""
-    if not data.discrete:
-        return Tree(inputs, fit_edges(Edges(data.scores, inputs, data.weights), settings, compile_all), None)
-    points, latent = stand_ins(data.scores, inputs, data.weights)
-    edges = Edges(points, np.arange(2 * len(inputs)).reshape(-1, 2), data.weights, latent)
-    return Tree(inputs, fit_edges(edges, settings, compile_all), latent.rules)
-
-
-def _grow(data: Data, limit: int, choose: Chooser, settings: Settings) -> Iterator[Tree]:
-    for t in range(limit):
-        inputs, wanted = choose(t, midpoints(data.scores) if data.discrete else data.scores, data.weights)
-        # A vine this large meets most families sooner or later, and they compile faster side by side.
-        # Programs for spans take too long to compile for that.
-        compile_all = t == 0 and data.dim > 8 and not data.discrete
-        yield (tree := fit_tree(data, inputs, settings, compile_all))
-        if t + 1 < limit:
-            scores = next_scores(data.scores, inputs, tree.fitted.groups, wanted, compile_all, tree.rules)
-            data = data._replace(scores=scores)
-
-
-def assemble(data: Data, trees: list[Tree], given: Structure | None) -> Vine:
-    dim = data.dim
-    structure = (
-        Structure(dim, [tree.inputs for tree in trees]) if given is None else given.truncated(len(trees))
-    )
-    kinds: dict[Any, list[Any]] = {}
-    for t, tree in enumerate(trees):
-        for edges, rotation, stack in tree.fitted.groups:
-            if len(edges):
-                kinds.setdefault(stack_key(stack, 1), []).append(
-                    (count_edges(dim, t) + edges, rotation, stack)
-                )
-    numbers, rotations = (
-        np.full(count_edges(dim, len(trees)), -1),
-        np.zeros(count_edges(dim, len(trees)), int),
-    )
-    stacks = []
-    for number, key in enumerate(sorted(kinds)):
-        edges, rotation, stack = jax.tree.map(lambda *parts: np.concatenate(parts), *kinds[key])
-        numbers[edges], rotations[edges] = number, rotation
-        stacks.append(jax.device_put(stack))
-    rows = np.concatenate([np.zeros(0, int), *(tree.fitted.rows for tree in trees)])
-    complete = np.all(rows == np.count_nonzero(np.asarray(data.weights)))
-    layout = Layout(structure, numbers, rotations, None if complete else rows, data.discrete)
-    return Vine._unchecked(layout=layout, stacks=tuple(stacks), atoms=data.atoms)
+    return most if truncate in (None, "auto") else min(most, int(truncate))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy import interpolate
+import scipy
 
 from jaxcop.base.runtime import array_module, float_type, is_eager
 from jaxcop.numerics.normal import Span
@@ -72,7 +72,7 @@ def on_spans(along: Along, log_weights: Any, edges: Any, log_widths: Any) -> Cel
 def _splitting() -> np.ndarray:
     """From values at the nodes to those in the middles of finer cells."""
     middles = (np.arange(_SPLIT * (NODES - 1)) + 0.5) / _SPLIT
-    return interpolate.make_interp_spline(np.arange(NODES), np.eye(NODES), k=5)(middles).T
+    return scipy.interpolate.make_interp_spline(np.arange(NODES), np.eye(NODES), k=5)(middles).T
 
 
 def _stretched(centre: Any, knee: Any, count: int) -> tuple[Any, Any]:

@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-from scipy import linalg, sparse, special
+import scipy
+from scipy import special
 
 from jaxcop.fitting.ranks import pseudo_obs
 
@@ -40,7 +41,7 @@ def order_categories(columns: Sequence[np.ndarray], unordered: Sequence[int]) ->
     orders = {}
     for j in unordered:
         rows, levels = np.flatnonzero(~np.isnan(column := columns[j][::step])), int(np.nanmax(columns[j])) + 1
-        members = sparse.csr_array(
+        members = scipy.sparse.csr_array(
             (np.ones(len(rows)), (column[rows].astype(int), rows)), (levels, len(column))
         )
         sizes = members.sum(axis=1)[:, None] + 5  # A rare category's mean is shrunk toward the middle.
@@ -87,7 +88,7 @@ def _sums(table: np.ndarray, labels: list[str]) -> list[str]:
     notes, free = [], np.abs(np.diag(triangle)) > 1e-6
     for j in np.flatnonzero(~free):
         earlier = np.flatnonzero(free[:j])
-        weights = np.asarray(linalg.lstsq(triangle[:, earlier], triangle[:, j])[0])  # pyright: ignore
+        weights = np.asarray(scipy.linalg.lstsq(triangle[:, earlier], triangle[:, j])[0])  # pyright: ignore
         parts = ", ".join(labels[varies[i]] for i in earlier[np.abs(weights) > 1e-5])
         notes.append(f"{labels[varies[j]]} is a linear combination of {parts}")
     return notes

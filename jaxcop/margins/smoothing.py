@@ -9,7 +9,7 @@ import functools
 from typing import Any
 
 import numpy as np
-from scipy import fft, optimize
+import scipy
 
 from jaxcop.margins.kernel import Kernel, KernelPareto
 
@@ -37,7 +37,7 @@ def untied(values: np.ndarray, counts: np.ndarray, widths: Any) -> np.ndarray:
 def _filters() -> tuple[np.ndarray, np.ndarray]:
     """For each bandwidth: the gain at each frequency, and what a point adds to its own bin."""
     gains = np.exp(-(np.outer(_LADDER, np.pi * np.arange(_BINS) / _BINS) ** 2) / 2)
-    return gains, gains @ np.asarray(fft.dct(np.eye(_BINS), norm="ortho", axis=0)) ** 2
+    return gains, gains @ np.asarray(scipy.fft.dct(np.eye(_BINS), norm="ortho", axis=0)) ** 2
 
 
 def _components(plain: np.ndarray) -> np.ndarray:
@@ -63,7 +63,7 @@ def _density(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     counts, squares = np.diff(ends).astype(float), np.diff(np.r_[0, copies[which].cumsum()][ends])
 
     gains, own = _filters()
-    smooth = np.maximum(np.asarray(fft.idct(np.asarray(fft.dct(counts))[:, None] * gains)), 0)
+    smooth = np.maximum(np.asarray(scipy.fft.idct(np.asarray(scipy.fft.dct(counts))[:, None] * gains)), 0)
     left_out = own * (squares / np.maximum(counts, 1))[:, None]
     fitted, held_out = _components(smooth), _components(np.maximum(smooth - left_out, 0))
     sums = fitted.sum(axis=-1, keepdims=True)
@@ -110,7 +110,7 @@ def _pareto(excess: np.ndarray) -> tuple[float, float]:
         scale, shape = profile(log_ratio)
         return np.log(scale) + shape
 
-    found: Any = optimize.minimize_scalar(loss, bounds=(-12, 12), method="bounded")
+    found: Any = scipy.optimize.minimize_scalar(loss, bounds=(-12, 12), method="bounded")
     return profile(found.x)
 
 

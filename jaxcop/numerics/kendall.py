@@ -1,32 +1,47 @@
 """Weighted Kendall's tau, exactly: one sort for each variable, and n^1.5 vector operations for each pair."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcop.base.runtime import is_traced
 from jaxcop.numerics.binning import read
 
 
-def rankings(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def rankings(values: Any, weights: Any) -> tuple[Any, Any, Any]:
     """For each row of `values`: its rankings, the weight of its untied pairs, and whether it has ties.
 
     The rankings have shape (2, 2, n): ties broken one way and the other; then the ranks, bitwise negated
-    where a value is missing, and the argsort.
+    where a value is missing, and the argsort. The arrays are NumPy's, or are traced.
     """
-    values = np.where(np.isnan(values) | (weights == 0), np.inf, values)
-    order, row, place = np.argsort(values), np.arange(len(values))[:, None], np.arange(len(weights))
+    xp: Any = jnp if is_traced(values) else np
+    values = xp.where(xp.isnan(values) | (weights == 0), np.inf, values)
+    order, row, place = xp.argsort(values), np.arange(len(values))[:, None], np.arange(len(weights))
     ordered = values[row, order]
-    present, new = ordered < np.inf, np.ones((len(values), len(place) + 1), bool)
-    new[:, 1:-1] = ordered[:, 1:] != ordered[:, :-1]
+    present = ordered < np.inf
+    new = xp.pad(ordered[:, 1:] != ordered[:, :-1], [(0, 0), (1, 1)], constant_values=True)
     # The first and the last place of each value's run of ties.
-    first = np.maximum.accumulate(np.where(new[:, :-1], place, 0), axis=1)
-    last = np.minimum.accumulate(np.where(new[:, 1:], place, len(place))[:, ::-1], axis=1)[:, ::-1]
-    table = np.empty((len(values), 2, 2, len(place)), np.int32)
-    for way, each in enumerate((order, order[row, first + last - place])):
-        table[row, way, 0, each], table[:, way, 1] = np.where(present, place, ~place), each
+    first = _running_maximum(xp.where(new[:, :-1], place, 0))
+    last = -_running_maximum(xp.where(new[:, 1:], -place, -len(place))[:, ::-1])[:, ::-1]
+    ranks, ways = xp.where(present, place, ~place), (order, order[row, first + last - place])
+    table = xp.stack([part for way in ways for part in (_placed(ranks, row, way), way)], 1, dtype=np.int32)
     mass = weights[order] * present
-    untied = np.sum(mass * (mass.cumsum(axis=1) - mass)[row, first], axis=1)
-    return table, untied, np.sum(present & (first < last), axis=1) > 0
+    untied = xp.sum(mass * (mass.cumsum(axis=1) - mass)[row, first], axis=1)
+    return table.reshape(len(values), 2, 2, -1), untied, xp.any(present & (first < last), axis=1)
+
+
+def _running_maximum(values: Any) -> Any:
+    return lax.cummax(values, axis=1) if is_traced(values) else np.maximum.accumulate(values, axis=1)
+
+
+def _placed(values: Any, *index: Any) -> Any:
+    if is_traced(values):
+        return jnp.zeros_like(values).at[index].set(values, unique_indices=True)
+    result = np.empty_like(values)
+    result[index] = values
+    return result
 
 
 def concordance(ranks: Array, orders: Array, weights: Array) -> Array:

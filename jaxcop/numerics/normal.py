@@ -1,5 +1,6 @@
 """The normal distribution in both tails, and normal scores: the currency between trees."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from scipy import special
 
 from jaxcop.base.inputs import Scale, as_rows, as_unit_rows, is_normal, refuse_infinities
 from jaxcop.base.runtime import float_type, is_traced
+from jaxcop.base.sharding import fetch, mesh_for
 from jaxcop.numerics.elementary import (
     LOG_2,
     approximation,
@@ -125,6 +127,20 @@ def checked_rows(data: Any, width: int | None, scale: Scale) -> tuple[Any, bool]
     if is_traced(u) or u.dtype.kind != "f" or u.dtype.itemsize <= float_type().itemsize:
         return u.astype(float_type(), copy=False), False
     return _host_scores(u).astype(float_type()), True
+
+
+def checked_shards(data: Array, width: int | None, scale: Scale) -> tuple[Array, bool]:
+    """`checked_rows` for a sharded array, which stays where it is."""
+    with jax.set_mesh(mesh_for(data)):
+        fits = data.ndim and data.size and width in (None, data.shape[-1])
+        if not (fits and fetch(_in_range(data, is_normal(scale)))):
+            checked_rows(data, width, scale)  # Gathers the rows, to name the culprit.
+        return data.astype(float_type()), is_normal(scale)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _in_range(data: Array, are_scores: bool) -> Array:
+    return ~jnp.any(jnp.isinf(data) if are_scores else (data < 0) | (data > 1))
 
 
 def _host_scores(u: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array, lax
 from scipy import special
 
@@ -27,13 +28,12 @@ def random_scores(key: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _sobol(n: int, dim: int) -> np.ndarray:
-    from scipy.stats import qmc  # It takes longer to import than the rest of jaxcop.
-
-    if dim > qmc.Sobol.MAXDIM or n > 2**_SOBOL_BITS:
+    if dim > scipy.stats.qmc.Sobol.MAXDIM or n > 2**_SOBOL_BITS:
         raise ValueError(
-            f"Sobol points stop at {qmc.Sobol.MAXDIM} variables and 2^30 rows. Use method='random'."
+            f"Sobol points stop at {scipy.stats.qmc.Sobol.MAXDIM} variables and 2^30 rows. Use "
+            "method='random'."
         )
-    return qmc.Sobol(dim, bits=_SOBOL_BITS, rng=0).random_base2(max(n - 1, 0).bit_length())[:n]
+    return scipy.stats.qmc.Sobol(dim, bits=_SOBOL_BITS, rng=0).random_base2(max(n - 1, 0).bit_length())[:n]
 
 
 def sobol_scores(key: Array, n: int, dim: int) -> Array:

@@ -67,6 +67,15 @@ class PairCopula(Family):
         """Log-likelihood that a fit can gain from noise, beyond the usual allowance for each parameter."""
         return 0.0
 
+    def _shrunk(self, share: np.ndarray) -> Self:
+        """A host stack with this `share` of its dependence. Unbounded parameters start at independence."""
+        changes = {}
+        for name, (domain, bounds, *_) in self._parameters().items():
+            if domain.high == np.inf:
+                neutral = max(domain.low, 0)
+                changes[name] = np.clip(neutral + share * (getattr(self, name) - neutral), *bounds)
+        return self._replace(**changes)
+
     def _tau(self) -> Array:
         raise NotImplementedError
 

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -25,6 +26,10 @@ def _tau(rho: Array) -> Array:
     return 2 / jnp.pi * jnp.arcsin(rho)
 
 
+def _shrunk(rho: Any, share: np.ndarray) -> np.ndarray:
+    return np.tanh(share * np.arctanh(rho))
+
+
 class Gaussian(PairCopula):
     """Gaussian copula with correlation `rho`. It has no tail dependence."""
 
@@ -37,6 +42,9 @@ class Gaussian(PairCopula):
 
     def _inverse(self, a: Score, p: Score) -> Array:
         return self.rho * a.z + _spread(self.rho) * p.z
+
+    def _shrunk(self, share: np.ndarray) -> Self:
+        return self._replace(rho=_shrunk(self.rho, share))
 
     def _tau(self) -> Array:
         return _tau(self.rho)
@@ -68,6 +76,10 @@ class Student(PairCopula):
         (q1, sine1), (q, sine) = student.polar(a.z, self.df), student.polar(p.z, self.df + 1)
         scaled = self.rho * sine1 * jnp.exp(-q / 2) + _spread(self.rho) * sine
         return student.score(student.signed_root(scaled, q1 + q), self.df)
+
+    def _shrunk(self, share: np.ndarray) -> Self:
+        most = self._parameters()["df"].bounds[1]
+        return self._replace(rho=_shrunk(self.rho, share), df=self.df / np.maximum(share, self.df / most))
 
     def _tau(self) -> Array:
         return _tau(self.rho)

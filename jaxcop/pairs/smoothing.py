@@ -65,11 +65,12 @@ def _normal(x: Any, y: Any) -> Array:
     return jnp.exp(-(x * x + y * y) / 2) / (2 * np.pi)
 
 
-def _kernels(bandwidths: Any, bins: int) -> Array:
+def _kernels(bandwidths: Any, bins: int) -> Any:
     """[k, i, j] is the density at bin i of kernel k around bin j. The bandwidth is sqrt(1 - a²) / a."""
+    xp: Any = np if isinstance(bandwidths, np.ndarray) else jnp
     (centres, widths), b = _centres(bins), bandwidths[:, None, None]
-    values = jnp.exp(-(((centres[:, None] * jnp.sqrt(1 + b * b) - centres) / b) ** 2) / 2)
-    return values / (jnp.sum(values * widths[:, None], axis=1, keepdims=True) + 1e-30)
+    values = xp.exp(-(((centres[:, None] * xp.sqrt(1 + b * b) - centres) / b) ** 2) / 2)
+    return values / (xp.sum(values * widths[:, None], axis=1, keepdims=True) + 1e-30)
 
 
 class Estimate(NamedTuple):
@@ -118,8 +119,7 @@ def cross_validated(bins: int, z1: Array, z2: Array, weights: Array) -> tuple[Es
 
     narrowest = _NARROWEST * _SPAN / half
     ladder = narrowest * 2 ** (np.arange(1 + int(np.ceil(2 * np.log2(_WIDEST / narrowest)))) / 2)
-    with jax.ensure_compile_time_eval():
-        kernels = np.asarray(_kernels(ladder.astype(n.dtype), bins))
+    kernels = _kernels(ladder.astype(n.dtype), bins)
     peaks = np.diagonal(kernels, 0, 1, 2)
     smooth = _matmul(_matmul(kernels, counts.reshape(bins, bins)), kernels.mT).reshape(len(ladder), -1)
     others = jnp.maximum(smooth - own_weight * (peaks[:, :, None] * peaks[:, None]).reshape(smooth.shape), 0)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
+import scipy
 
 from jaxcop.base.inputs import as_numbers
 
@@ -74,7 +74,7 @@ def checked(moments: Moments, n: int, labels: Sequence[str]) -> np.ndarray:
 def cubic(y: np.ndarray, skewness: float, kurtosis: float) -> tuple[np.ndarray, float]:
     """Coefficients that give the standardised y these moments, with mean 0 and sd 1; and the error left."""
     powers, orders = y[:, None] ** np.arange(4), np.arange(1, 5)[:, None]
-    found = optimize.least_squares(
+    found = scipy.optimize.least_squares(
         lambda c: np.mean((powers @ c) ** orders, axis=1) - [0, 1, skewness, kurtosis],
         [0, 1, 0, 0],
         lambda c: orders * (powers @ c) ** (orders - 1) @ powers / len(y),  # pyright: ignore[reportArgumentType]
@@ -93,7 +93,7 @@ def with_correlation(y: np.ndarray, factor: np.ndarray) -> np.ndarray:
         raise ValueError(
             "Some columns of the scenarios are collinear, so their correlations cannot be set. Ask for more."
         ) from None
-    return linalg.solve_triangular(own, standardised(y).T, lower=True).T @ factor.T
+    return scipy.linalg.solve_triangular(own, standardised(y).T, lower=True).T @ factor.T
 
 
 def _factor(correlation: Any, n: int, dim: int) -> np.ndarray:

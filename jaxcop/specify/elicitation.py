@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import optimize
+import scipy
 
 from jaxcop.pairs import Gaussian, PairCopula
 from jaxcop.specify.vines import as_family, parse_edge, strongest, vine
@@ -24,7 +24,7 @@ def _solve(
     low, high = sorted(map(probability, (-most, most)))
     if not low <= answer <= high:
         raise ValueError(f"The answer for {what} must lie between {low:.4g} and {high:.4g}, but is {answer}.")
-    found: Any = optimize.brentq(lambda r: probability(r) - answer, -most, most, xtol=xtol)
+    found: Any = scipy.optimize.brentq(lambda r: probability(r) - answer, -most, most, xtol=xtol)
     return float(found)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
+import scipy
 
 from jaxcop.base.runtime import bucket
 from jaxcop.fitting.trees import joinable
@@ -128,7 +128,7 @@ def vine_of(edges: Mapping[Edge, Any], labels: Sequence[str], family: Any) -> Vi
     for t in range(max((len(edge.given) + 1 for edge in edges), default=0)):
         place, components, tree = (
             {output: i for i, output in enumerate(outputs)},
-            DisjointSet(nodes.tolist()),
+            scipy.cluster.hierarchy.DisjointSet(nodes.tolist()),
             {},
         )
         for edge in (edge for edge in edges if len(edge.given) == t):
@@ -147,7 +147,10 @@ def vine_of(edges: Mapping[Edge, Any], labels: Sequence[str], family: Any) -> Vi
                 )
             tree[tuple(ends)] = edges[edge]
         tree |= {
-            (i, j): 0.0 for i, j in joinable(shared).tolist() if components.merge(*nodes[[i, j]].tolist())
+            (i, j): 0.0
+            for piece in joinable(shared)
+            for i, j in piece.tolist()
+            if components.merge(*nodes[[i, j]].tolist())
         }
         inputs.append(np.array(list(tree)))
         values.append(list(tree.values()))

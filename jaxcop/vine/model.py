@@ -12,8 +12,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcop.base.inputs import Scale, as_choice, as_count, as_key, is_normal
+from jaxcop.base.memory import require_memory
 from jaxcop.base.module import static
 from jaxcop.base.runtime import array_module, float_type, is_eager, is_traced
+from jaxcop.base.sharding import is_sharded, mesh_for
 from jaxcop.base.tables import Summary
 from jaxcop.inference.conditional import Multivariate
 from jaxcop.inference.evidence import INTERVAL, Walker
@@ -165,7 +167,9 @@ class Vine(Multivariate):
             return self._on_spans(job, normal.checked_spans(u, lower, self.dim, scale), None, gives_scores)
         if job != "inverse":
             self._require_points()
-        rows, are_scores = normal.checked_rows(u, self.dim, scale)
+        rows, are_scores = (normal.checked_shards if is_sharded(u) else normal.checked_rows)(
+            u, self.dim, scale
+        )  # pyright: ignore
         return self._run(job, Rows(rows, are_scores), self._broadcast_rows(rows.shape[:-1]), gives_scores)
 
     def _require_points(self) -> None:
@@ -200,13 +204,22 @@ class Vine(Multivariate):
     def _run(
         self, job: Job, source: Rows | Array, shape: tuple[int, ...], gives_scores: bool, layout: Any = None
     ) -> Array:
+        if is_eager() and (mesh := mesh_for(jax.tree.leaves(source)[0])):
+            with jax.set_mesh(mesh):
+                return self._compute(job, source, shape, gives_scores, layout, mesh.size)
         result = self._compute(job, source, shape, gives_scores, layout)
         return jax.device_put(result) if isinstance(result, np.ndarray) else result
 
     def _compute(
-        self, job: Job, source: Rows | Array, shape: tuple[int, ...], gives_scores: bool, layout: Any = None
+        self,
+        job: Job,
+        source: Rows | Array,
+        shape: tuple[int, ...],
+        gives_scores: bool,
+        layout: Any = None,
+        devices: int = 1,
     ) -> Any:
-        """The result, which is NumPy's outside a transformation."""
+        """The result, which is NumPy's outside a transformation and on one device."""
         layout, stacks, draws = layout or self.layout, self.stacks, job == "inverse" or isinstance(job, Walk)
         if draws and self.atoms is None:
             layout = layout.with_discrete(())
@@ -219,7 +232,13 @@ class Vine(Multivariate):
         form = "weighted" if isinstance(job, Walk) else "scores" if gives_scores else "unit"
         if n == 0:
             return np.empty(result_shape, float_type())
-        if not is_eager() or self.batch_shape:
+        if is_eager():
+            require_memory(
+                2 * n * width * float_type().itemsize / devices,
+                f"A result of {n:,} rows",
+                "Take fewer rows at a time.",
+            )
+        if not is_eager() or self.batch_shape or devices > 1:
             return traced.run(layout, job, shape, form, stacks, source)
         if isinstance(source, Rows):
             source = source._replace(values=np.asarray(source.values).reshape(n, -1))

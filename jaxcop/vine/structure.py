@@ -11,8 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
+import scipy
 
 from jaxcop.base.inputs import as_count
 
@@ -297,8 +296,8 @@ def _link(trees: list[list[Edge]], dim: int) -> list[np.ndarray]:
             joined.append((outputs[first][node], outputs[second][node]))
         linked.append(np.array(joined))
         ends = (linked[t] // (2 if t else 1)).T
-        graph = sparse.coo_array((np.ones(len(edges)), ends), shape=(dim - t, dim - t))
-        if csgraph.connected_components(graph, directed=False)[0] > 1:
+        graph = scipy.sparse.coo_array((np.ones(len(edges)), ends), shape=(dim - t, dim - t))
+        if scipy.sparse.csgraph.connected_components(graph, directed=False)[0] > 1:
             raise ValueError(f"Tree {t} is not a spanning tree: it has a cycle or a repeated edge.")
         outputs = [{} for _ in range(dim)]
         for output, node in enumerate(shared_nodes(linked[t], t).tolist()):

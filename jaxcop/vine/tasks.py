@@ -11,8 +11,7 @@ that atom.
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
+import scipy
 
 from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL
 from jaxcop.vine.layout import Layout
@@ -72,8 +71,11 @@ class Tasks(NamedTuple):
         size = max(self.values.max(initial=0), self.seeds.max()) + 1
         sources, targets = (part.ravel() for part in np.broadcast_arrays(before, after))
         links = np.r_[sources, np.full(len(start), size)], np.r_[targets, start]
-        graph = sparse.csr_array((np.ones(len(links[0])), links), (size + 1, size + 1))
-        return np.bincount(csgraph.breadth_first_order(graph, size)[0], minlength=size + 1)[:size] > 0
+        graph = scipy.sparse.csr_array((np.ones(len(links[0])), links), (size + 1, size + 1))
+        return (
+            np.bincount(scipy.sparse.csgraph.breadth_first_order(graph, size)[0], minlength=size + 1)[:size]
+            > 0
+        )
 
     def pruned(self) -> "Tasks":
         return self.only(self.counted | self.upstream(self.results)[self.values[:, 2]])

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxcop.base.family import Family
 from jaxcop.base.runtime import cast, float_type, on_cpu
+from jaxcop.base.sharding import automatic, free_axes, over_mesh
 from jaxcop.vine import machine
 from jaxcop.vine.layout import Layout
 from jaxcop.vine.machine import Form, Noise, Rows, Steps
@@ -21,12 +22,12 @@ from jaxcop.vine.tasks import Job, uses_spans
 _CPU_WORK, _ACCELERATOR_WORK = 2**22, 2**27
 
 
-def _chunks(layout: Layout, n: int, multiple: int) -> tuple[int, int]:
+def _chunks(layout: Layout, n: int, multiple: int, devices: int) -> tuple[int, int]:
     """How many chunks, and how many rows in each."""
     work, most = (_CPU_WORK, 2048) if on_cpu() else (_ACCELERATOR_WORK, 65536)
-    most = min(most, max(work // max(len(layout.stack), 1), 64))
-    rows = multiple * math.ceil(n / math.ceil(n / most) / multiple)
-    return math.ceil(n / rows), rows
+    most, share = min(most, max(work // max(len(layout.stack), 1), 64)), math.ceil(n / devices)
+    rows = multiple * math.ceil(share / math.ceil(share / most) / multiple)
+    return devices * math.ceil(share / rows), rows
 
 
 def _split(array: Any, count: int, rows: int) -> Array:
@@ -39,22 +40,44 @@ def _split(array: Any, count: int, rows: int) -> Array:
 def run(
     layout: Layout, job: Job, shape: tuple[int, ...], form: Form, stacks: Any, source: Rows | Array
 ) -> Array:
-    """The job's result on rows of the given `shape`. `source` holds them, or is a key from which to draw."""
+    """The job's result on rows of the given `shape`. `source` holds them, or is a key from which to draw.
+
+    On a mesh, which is the current one or else that of the rows, each device takes a share of the chunks.
+    """
+    mesh = jax.sharding.get_abstract_mesh()
+    mesh = jax.typeof(jax.tree.leaves(source)[0]).sharding.mesh if mesh.empty else mesh
+    with jax.sharding.use_abstract_mesh(mesh):
+        devices = math.prod(mesh.shape[axis] for axis in free_axes())
+        compute = functools.partial(_run, layout, job, shape, form, devices)
+        if devices > 1:
+            compute = automatic(compute, 0 if shape and shape[0] % devices == 0 else None)
+        return compute(stacks, source)
+
+
+def _run(
+    layout: Layout,
+    job: Job,
+    shape: tuple[int, ...],
+    form: Form,
+    devices: int,
+    stacks: Any,
+    source: Rows | Array,
+) -> Array:
     n, dim = math.prod(shape), layout.structure.dim
     tile = 1 if isinstance(source, Rows) else noise_tile(n)
-    count, rows = _chunks(layout, n, tile)
+    count, rows = _chunks(layout, n, tile, devices)
     plan = schedule(layout, job, block_width(layout.structure, rows))
-    steps = Steps(*map(jnp.asarray, (plan.operation, plan.places, plan.settings.astype(float_type()))))
     stacks = cast(stacks)
 
     def by_row(leaf: Array) -> Array:
         flat = jax.vmap(lambda values: jnp.broadcast_to(values, shape).ravel(), in_axes=-1, out_axes=1)(leaf)
         return _split(flat, count, rows).swapaxes(1, 2)
 
-    def one_chunk(chunk: tuple[Array, list[dict[str, Array]]]) -> Array:
+    def one_chunk(stacks: Any, key: Any, chunk: tuple[Array, list[dict[str, Array]]]) -> Array:
         data, varying = chunk
+        steps = Steps(*map(jnp.asarray, (plan.operation, plan.places, plan.settings.astype(float_type()))))
         local = [stack._replace(**leaves) for stack, leaves in zip(stacks, varying, strict=True)]
-        feed = source._replace(values=data) if isinstance(source, Rows) else Noise(source, data, (dim, tile))
+        feed = source._replace(values=data) if isinstance(source, Rows) else Noise(key, data, (dim, tile))
         state = machine.load(feed, plan.slots, uses_spans(layout, job))
         state = machine.run(plan.operations, local, steps, (0, len(plan.operation)), state)
         return machine.unload(state, jnp.asarray(plan.results), form).T
@@ -65,10 +88,15 @@ def run(
     else:
         data = jnp.arange(count * rows // tile, dtype=np.uint32).reshape(count, -1)
     chunks = data, [{name: by_row(leaf) for name, leaf in _varying(stack).items()} for stack in stacks]
-    if count == 1:
-        result = one_chunk(jax.tree.map(lambda leaf: leaf[0], chunks))[None]
-    else:
-        result = jax.lax.map(jax.checkpoint(one_chunk, prevent_cse=False), chunks)
+
+    def all_chunks(chunks: Any, shared: Any) -> Array:
+        one = functools.partial(one_chunk, *shared)
+        if count == devices:
+            return one(jax.tree.map(lambda leaf: leaf[0], chunks))[None]
+        return jax.lax.map(jax.checkpoint(one, prevent_cse=False), chunks)
+
+    shared = stacks, None if isinstance(source, Rows) else source
+    result = (all_chunks if devices == 1 else over_mesh(all_chunks))(chunks, shared)
     return result.reshape(count * rows, *result.shape[2:])[:n].reshape(*shape, *result.shape[2:])
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxcop.fitting.arguments import as_data
 from jaxcop.fitting.criteria import CRITERIA
+from jaxcop.fitting.data import as_data
 from jaxcop.fitting.trees import Spanning
 
 
@@ -43,7 +43,11 @@ def test_only_information_sees_a_v_shape():
 
 def test_tree_is_maximal_and_ties_go_to_the_first_pair():
     def choose(values):
-        return Spanning(4, [], lambda *_: np.array(values))(0, jax.numpy.zeros(1), None)[0].tolist()
+        return (
+            Spanning(4, [], lambda *_: np.array(values))
+            .choose(0, lambda: (jax.numpy.zeros(1), None))
+            .tolist()
+        )
 
     assert choose([0.9, 0.8, 0, 0.85, 0.1, 0]) == [[0, 1], [1, 2], [1, 3]]
     assert choose(0.5 + 1e-14 * np.arange(6)) == [[0, 1], [0, 2], [0, 3]]

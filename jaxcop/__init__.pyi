@@ -1,0 +1,33 @@
+from . import copulas as copulas
+from . import diagnostics as diagnostics
+from . import interop as interop
+from . import margins as margins
+from . import numpyro as numpyro
+from . import pairs as pairs
+from . import plot as plot
+from . import scenarios as scenarios
+from . import sklearn as sklearn
+from . import specify as specify
+from .adaptation.adapt import adapt as adapt
+from .fitting.copulas import fit_copula as fit_copula
+from .fitting.joint import refine as refine
+from .fitting.margins import fit_margin as fit_margin
+from .fitting.margins import rank_margins as rank_margins
+from .fitting.ranks import discrete_obs as discrete_obs
+from .fitting.ranks import pseudo_obs as pseudo_obs
+from .fitting.ranks import soft_pseudo_obs as soft_pseudo_obs
+from .fitting.scores import aic as aic
+from .fitting.scores import bic as bic
+from .fitting.select import Interrupted as Interrupted
+from .fitting.select import fit_pair as fit_pair
+from .fitting.select import fit_vine as fit_vine
+from .fitting.sequential import refit as refit
+from .fitting.uncertainty import standard_errors as standard_errors
+from .joint.fit import fit as fit
+from .joint.model import Joint as Joint
+from .storage.files import load as load
+from .storage.files import save as save
+from .vine.model import Vine as Vine
+from .vine.structure import Structure as Structure
+
+__version__: str
