@@ -24,6 +24,7 @@ TABLES = {
     "wine_red": ("wine_red.csv", 12),
     "wine_white": ("wine_white.csv", 12),
     "uranium": ("uranium.csv", 7),
+    "wdbc": ("wdbc.csv", 30),
 }
 
 
@@ -46,18 +47,34 @@ def draws(vine: pv.Vinecop, n: int) -> np.ndarray:
     return np.ascontiguousarray(vine.sample(n, seeds=[1], num_threads=CORES))
 
 
-def train_and_test(source: str | tuple[int, int], folder: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Halves of a real table, ranked with ties broken at random; or n and 2,000 draws in d dimensions."""
+def factor_rows(dim: int, n: int) -> np.ndarray:
+    """Ranks of heavy-tailed variables with a common and a group factor. One in seven is V-shaped."""
+    rng, groups = np.random.default_rng(0), max(dim // 15, 3)
+    factors, scale = rng.normal(size=(groups + 1, n)), np.sqrt(6 / rng.chisquare(6, n))
+    u = np.empty((n, dim))
+    for j in range(dim):
+        own = factors[1 + j % groups] if j % 7 else np.abs(factors[1 + j % groups])
+        x = (rng.uniform(0.3, 0.9) * factors[0] + rng.uniform(0.3, 1.2) * own + rng.normal(size=n)) * scale
+        u[x.argsort(), j] = np.arange(1, n + 1) / (n + 1)
+    return u
+
+
+def ranked_table(source: str, folder: Path, seed: int = 0) -> np.ndarray:
+    """The numeric columns of a real table, with ties broken at random and the rows shuffled."""
+    (name, columns), rng = TABLES[source], np.random.default_rng(seed)
+    x = pd.read_csv(folder / name).select_dtypes("number").to_numpy(float)[:, :columns]
+    return rng.permutation((np.lexsort((rng.random(x.T.shape), x.T)).argsort().T + 1) / (len(x) + 1))
+
+
+def train_and_test(
+    source: str | tuple[int, int], folder: Path, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Halves of a real table; or n and 2,000 draws in d dimensions."""
     if isinstance(source, tuple):
         dim, n = source
         u = draws(random_vine(dim, SIX), n + 2000)
         return u[:n], u[n:]
-    name, columns = TABLES[source]
-    x, rng = (
-        np.loadtxt(folder / name, delimiter=",", skiprows=1, usecols=range(columns)),
-        np.random.default_rng(0),
-    )
-    u = rng.permutation((np.lexsort((rng.random(x.T.shape), x.T)).argsort().T + 1) / (len(x) + 1))
+    u = ranked_table(source, folder, seed)
     return u[: len(u) // 2], u[len(u) // 2 :]
 
 

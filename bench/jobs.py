@@ -1,5 +1,6 @@
 """What is timed. A job prepares its inputs and returns the call to time, and how to score its result."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -12,7 +13,9 @@ from bench.data import CORES, SIX, draws, frame_halves, mixed_halves, random_vin
 from bench.margins import positive_columns, scipy_fits
 
 Job = tuple[Callable[[], Any], Callable[[Any], Any] | None]
-FAMILIES = {"six": ["independence", *SIX], "kernel": "kernel", "parametric": "parametric"}
+# The variable through which the processes of a run learn its precision.
+FLOAT32 = "JAXCOP_BENCH_FLOAT32"
+FAMILIES = {"six": ["independence", *SIX], "kernel": "kernel", "parametric": "parametric", "all": "all"}
 PEER_FAMILIES = {
     "six": ["indep", *SIX],
     "kernel": ["tll"],
@@ -25,8 +28,17 @@ def libraries() -> tuple[ModuleType, ModuleType]:
 
     import jaxcop
 
-    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_enable_x64", not os.environ.get(FLOAT32))
     return jax, jaxcop
+
+
+def peer_controls(setting: str, **options: Any) -> pv.FitControlsVinecop:
+    """A key of `PEER_FAMILIES`, or all its families: `"all"`, or `"mbicv"` to select and truncate by that."""
+    if setting in PEER_FAMILIES:
+        options["family_set"] = [getattr(pv.BicopFamily, name) for name in PEER_FAMILIES[setting]]
+    if setting == "mbicv":
+        options |= {"selection_criterion": "mbicv", "select_trunc_lvl": True}
+    return pv.FitControlsVinecop(num_threads=CORES, **options)
 
 
 def fit(ours: bool, folder: Path, source: Any, families: str) -> Job:
@@ -36,8 +48,7 @@ def fit(ours: bool, folder: Path, source: Any, families: str) -> Job:
         return lambda: jc.fit_vine(train, FAMILIES[families], None, progress=False), lambda v: v.log_prob(
             test
         ).mean()
-    kinds = [getattr(pv.BicopFamily, name) for name in PEER_FAMILIES[families]]
-    controls = pv.FitControlsVinecop(family_set=kinds, num_threads=CORES)
+    controls = peer_controls(families)
     return lambda: pv.Vinecop.from_data(train, controls=controls), lambda v: v.logpdf(
         test, num_threads=CORES
     ).mean()
@@ -106,14 +117,11 @@ def select_margins(ours: bool, _: Path, shape: tuple[int, int]) -> Job:
 def fit_mixed(ours: bool, folder: Path, source: str, families: str) -> Job:
     (train, test), discrete = mixed_halves(source, folder)
     if ours:
-        jc, chosen = libraries()[1], FAMILIES.get(families, "all")
+        jc, chosen = libraries()[1], FAMILIES[families]
         return lambda: jc.fit_vine(
             train[0], chosen, None, lower=train[1], progress=False
         ), lambda v: v.log_prob(*test).mean()
-    names = PEER_FAMILIES.get(families, [*PEER_FAMILIES["parametric"], "tll"])
-    controls = pv.FitControlsVinecop(
-        family_set=[getattr(pv.BicopFamily, name) for name in names], num_threads=CORES
-    )
+    controls = peer_controls(families)
     train, test = (np.c_[u, lower[:, discrete]] for u, lower in (train, test))
     types = np.where(discrete, "d", "c").tolist()
     return lambda: pv.Vinecop.from_data(train, controls=controls, var_types=types), lambda v: v.logpdf(

@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import re
 import resource
 import sys
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench import inference, jobs
+from bench import inference, jobs, scale
 from bench.data import CORES, SIX, TABLES
 
 
@@ -24,6 +25,8 @@ class Row(NamedTuple):
     source: str | tuple[int, int]  # A table's name, or (variables, rows).
     options: tuple[Any, ...] = ()
     has_peer: bool = True
+    once: bool = False  # Compare first calls, and make no others.
+    peer_factor: float = 1  # If the peer gets part of the work.
 
     @property
     def label(self) -> str:
@@ -85,6 +88,44 @@ ROWS = [
         for name in ("gaussian", "diagonalband", "elliptical", "minimuminformation")
     ),
     Row("default fit, score, sample", jobs.everything, "all stocks", (), False),
+    *(Row("best default", scale.best_default, source) for source in scale.RIVALS),
+    Row("scale: six, 3 trees", scale.large_fit, "all stocks", ("six", 3)),
+    *(
+        Row(f"scale: six, {trees} trees", scale.large_fit, shape, ("six", trees), False)
+        for shape, trees in [((300, 1257), 3), ((3000, 1257), 3), ((300, 12_570), 3), ((300, 1257), 30)]
+    ),
+    Row("scale: six, 3 trees", scale.large_fit, (30_000, 1257), ("six", 3), False, True),
+    *(
+        Row(
+            "scale: default", scale.corner_fit, shape, ("all", "auto"), True, True, scale.corner_factor(shape)
+        )
+        for shape in [(61, 40_000), (61, 400_000)]
+    ),
+    Row("first fit six", scale.first_fit, (30, 2500), once=True),
+    Row("next fit six", scale.next_fit, (26, 2000), ((30, 2500),), once=True),
+    *(
+        Row(f"first jc.fit {kind}", scale.first_table, (5, 1000), (kind == "mixed",), False)
+        for kind in ("continuous", "mixed")
+    ),
+    Row("one row under jit", scale.one_row, (5, 1), (SIX,), False),
+]
+GPU_ROWS = [
+    Row(
+        "fit all, 20 trees",
+        scale.corner_fit,
+        (1000, 10_000),
+        ("all", 20),
+        peer_factor=scale.corner_factor((1000, 10_000), 20),
+    ),
+    Row("fit all, every tree", scale.large_fit, "all stocks", ("all", None), False),
+    Row("fit six", jobs.fit, (100, 2000), ("six",)),
+    # 4,950 edges, so a billion edge-rows.
+    Row("jit log_prob mixed", scale.resident_density, (100, 202_000), (SIX,)),
+    *(
+        Row(f"{method} mixed", jobs.evaluate, (100, 100_000), (method, SIX))
+        for method in ("log_prob", "sample")
+    ),
+    Row("jit gradient mixed", jobs.under_jit, (100, 20_000), (True, SIX), False),
 ]
 
 
@@ -92,29 +133,41 @@ def measure(row: Row, ours: bool, folder: Path) -> Result:
     call, score = row.job(ours, folder, row.source, *row.options)
     times: list[float] = []
     # The warm time is the best of two seconds of calls. The peer compiles nothing, so one long call will do.
-    while len(times) < 1 + ours or sum(times[ours:]) < 2:
+    skipped = ours and not row.once
+    while len(times) <= skipped or (sum(times[skipped:]) < 2 and not row.once):
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Result(times[0], min(times[ours:]), peak, None if score is None else np.ravel(score(result)))
+    warm = min(times[skipped:]) * (1 if ours else row.peer_factor)
+    return Result(times[0], warm, peak, None if score is None else np.ravel(score(result)))
 
 
-def in_fresh_process(*arguments: Any) -> Result:
+def _device() -> str:
+    return jobs.libraries()[0].devices()[0].device_kind
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, *arguments).result()
+        return pool.submit(function, *arguments).result()
 
 
 def seconds(value: float) -> str:
-    return f"{value:.3g} s" if value >= 1 else f"{1000 * value:.3g} ms"
+    return (
+        f"{value:,.0f} s"
+        if value >= 100
+        else f"{value:.3g} s"
+        if value >= 0.9995
+        else f"{1000 * value:.3g} ms"
+    )
 
 
-def cells(ours: Result, peer: Result | None) -> list[str]:
+def cells(row: Row, ours: Result, peer: Result | None) -> list[str]:
     both = [ours] if peer is None else [ours, peer]
     against = ["", ""] if peer is None else [seconds(peer.warm), f"{peer.warm / ours.warm:.1f}x"]
     memory = " / ".join(f"{each.megabytes:.0f}" for each in both)
     scores = " / ".join(", ".join(f"{x:.3f}" for x in each.score) for each in both if each.score is not None)
-    return [seconds(ours.first), seconds(ours.warm), *against, memory, scores]
+    return [seconds(ours.first), "" if row.once else seconds(ours.warm), *against, memory, scores]
 
 
 def main() -> None:
@@ -123,17 +176,23 @@ def main() -> None:
         "pattern", nargs="?", default="", help="run the rows that match this regular expression"
     )
     parser.add_argument("--data", type=Path, default="../shared/data", help="the folder of real tables")
+    parser.add_argument("--gpu", action="store_true", help="run the accelerator's rows, in float32")
     arguments = parser.parse_args()
-    print(
-        f"{CORES} cores, float64, "
-        + ", ".join(f"{name} {version(name)}" for name in ("jax", "pyvinecopulib"))
-    )
+    device = in_fresh_process(_device)
+    if arguments.gpu:
+        if device == "cpu":
+            parser.error('JAX finds no accelerator. Install its plugin: pip install ".[bench,cuda]"')
+        os.environ[jobs.FLOAT32] = "1"
+    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "pyvinecopulib"))
+    print(f"{device}, {CORES} cores, float{32 if arguments.gpu else 64}, {versions}")
     print("\n| job | data | first call | warm | peer | speed-up | peak MB | score |")
     print("|---" * 8 + "|")
-    for row in (row for row in ROWS if re.search(arguments.pattern, row.label)):
+    for row in (
+        row for row in (GPU_ROWS if arguments.gpu else ROWS) if re.search(arguments.pattern, row.label)
+    ):
         if isinstance(row.source, str) and not (arguments.data / TABLES[row.source][0]).exists():
             print(f"Skipped: {TABLES[row.source][0]} is not in {arguments.data}.", file=sys.stderr)
             continue
-        ours = in_fresh_process(row, True, arguments.data)
-        peer = in_fresh_process(row, False, arguments.data) if row.has_peer else None
-        print("| " + " | ".join([row.label, *cells(ours, peer)]) + " |", flush=True)
+        ours = in_fresh_process(measure, row, True, arguments.data)
+        peer = in_fresh_process(measure, row, False, arguments.data) if row.has_peer else None
+        print("| " + " | ".join([row.label, *cells(row, ours, peer)]) + " |", flush=True)

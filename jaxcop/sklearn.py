@@ -7,16 +7,15 @@ import jax
 import narwhals as nw
 import numpy as np
 
+from jaxcop.base.extras import extra
 from jaxcop.base.inputs import FEWEST_ROWS
 from jaxcop.joint.fit import fit
 from jaxcop.joint.frames import Source
 from jaxcop.joint.model import Joint
 
-try:
+with extra("sklearn"):
     from sklearn.base import BaseEstimator, DensityMixin, RegressorMixin
     from sklearn.utils import validation
-except ImportError as error:
-    raise ImportError("jaxcop.sklearn needs scikit-learn: pip install 'jaxcop[sklearn]'") from error
 
 _NUMBERS: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
 

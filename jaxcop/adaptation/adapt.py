@@ -13,7 +13,7 @@ from jaxcop.adaptation import mmd
 from jaxcop.base.inputs import as_count, as_key
 from jaxcop.base.parameters import Interval
 from jaxcop.base.runtime import padded, parallel_map
-from jaxcop.base.tables import Shown, Summary, Table
+from jaxcop.base.tables import Listed, Summary, Table
 from jaxcop.fitting.arguments import as_families
 from jaxcop.fitting.conditioning import both_ends, next_scores
 from jaxcop.fitting.data import Data, as_data
@@ -47,20 +47,11 @@ class Factor(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Changes(Shown):
+class Changes(Listed[Factor]):
     """Every factor's test: the margins, and then the edges tree by tree. Index it by position or by name."""
 
     factors: tuple[Factor, ...]
-
-    def __iter__(self) -> Iterator[Factor]:
-        return iter(self.factors)
-
-    def __len__(self) -> int:
-        return len(self.factors)
-
-    def __getitem__(self, which: Any) -> Factor:
-        named = {factor.name: factor for factor in self}
-        return named[which] if which in named else self.factors[which]
+    _key = "name"
 
     @property
     def changed(self) -> list[Hashable]:

@@ -1,13 +1,18 @@
 """What every model has."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcop.base.inputs import as_count
+from jaxcop.base.memory import require_memory
 from jaxcop.base.module import Module
+from jaxcop.base.runtime import float_type, on_cpu
 from jaxcop.base.unconstrained import flatten
 
 
@@ -36,6 +41,14 @@ class Model(Module):
         Every array gives a valid model. Kernel grids stay frozen unless `grids` is true.
         """
         return flatten(self, grids)
+
+    def _draws(self, n: Any, batch_shape: tuple[int, ...] | None = None) -> tuple[int, ...]:
+        """The shape of n draws, without the variables, once they are known to fit in memory."""
+        shape = as_count(n, "n"), *(self.batch_shape if batch_shape is None else batch_shape)
+        size = math.prod(shape) * getattr(self, "dim", 1) * float_type().itemsize
+        devices = 1 if on_cpu() else max(jax.sharding.get_abstract_mesh().size, 1)
+        require_memory(2 * size / devices, f"A sample of {shape[0]:,} rows", "Draw fewer rows at a time.")
+        return shape
 
     def _broadcast_rows(self, rows: tuple[int, ...]) -> tuple[int, ...]:
         try:

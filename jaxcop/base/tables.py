@@ -1,8 +1,12 @@
 """Tables that show as text at a prompt and as HTML in a notebook."""
 
+import dataclasses
 import html
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from numbers import Integral
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+T = TypeVar("T")
 
 
 class Table(NamedTuple):
@@ -61,6 +65,28 @@ class Shown:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+class Listed(Shown, Generic[T]):
+    """A result that is a sequence of records. Index it by the field that `_key` names, or by position."""
+
+    _key: ClassVar[str]
+
+    @property
+    def _records(self) -> tuple[T, ...]:
+        """The first field of a subclass."""
+        return getattr(self, dataclasses.fields(self)[0].name)  # pyright: ignore[reportArgumentType]
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._records)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, which: Any) -> T:
+        named = {getattr(record, self._key): record for record in self}
+        by_position = isinstance(which, slice) or (isinstance(which, Integral) and which not in named)
+        return self._records[which] if by_position else named[which]  # pyright: ignore
 
 
 def _printable(text: str) -> str:

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxcop.base.family import Family
-from jaxcop.base.inputs import Scale, as_count, as_key, is_normal
+from jaxcop.base.inputs import Scale, as_key, is_normal
 from jaxcop.base.runtime import array_module, cast, float_type, in_chunks, is_eager, is_traced
 from jaxcop.inference.conditional import Multivariate
 from jaxcop.inference.evidence import FREE, GIVEN, Walker, rows_of
@@ -23,6 +23,8 @@ from jaxcop.pairs.spans import between
 
 # The fixed points that integrate over atoms, and those for a cdf that has no closed form.
 _ATOM_POINTS, _CDF_POINTS = 256, 4096
+# A function of one member and one row.
+Method = Callable[[Any, Array], Array]
 
 
 class Next(NamedTuple):
@@ -106,7 +108,7 @@ class Copula(Family, Multivariate):
             rows = xp.concatenate(
                 [xp.broadcast_to(part, noise.shape)[..., order] for part in (*box, noise)], axis=-1
             )
-            result = xp.asarray(copula._over("_walked", 1, rows, True))
+            result = xp.asarray(copula._over(type(copula)._walked, 1, rows, True))
             return result[..., 0], result[..., 1 + np.argsort(order)]
 
         return Walker(walk, active)
@@ -133,30 +135,31 @@ class Copula(Family, Multivariate):
         atoms that is an integral, which is taken on 256 fixed Sobol points.
         """
         if lower is None:
-            return self._over("_log_prob", 1, *normal.checked_rows(u, self.dim, scale))
+            return self._over(type(self)._log_prob, 1, *normal.checked_rows(u, self.dim, scale))
         rows = normal.checked_spans(u, lower, self.dim, scale)
         wide = np.ones(self.dim) if is_traced(rows) else (rows.low < rows.high).reshape(-1, self.dim).any(0)
         return self._density(rows, np.flatnonzero(wide).tolist())
 
     def cdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """P(U <= u). For the Gaussian and Student copulas it is an integral on 4,096 fixed Sobol points."""
-        return self._over("_cdf", _CDF_POINTS, *normal.checked_rows(u, self.dim, scale))
+        return self._over(type(self)._cdf, _CDF_POINTS, *normal.checked_rows(u, self.dim, scale))
 
     def sample(
         self, key: Array, n: int, *, method: Literal["random", "sobol"] = "random", scale: Scale = "uniform"
     ) -> Array:
         """Draws of shape `(n, *batch_shape, dim)`, differentiable in the parameters."""
-        noise = draw_scores(as_key(key), (as_count(n, "n"), *self.batch_shape, self.dim), method)
-        z = self._over("_draw", 1, noise, True)
+        noise = draw_scores(as_key(key), (*self._draws(n), self.dim), method)
+        z = self._over(type(self)._draw, 1, noise, True)
         return z if is_normal(scale) else _to_unit(z)
 
     def _density(self, rows: Span, discrete: Sequence[int]) -> Array:
         if not len(discrete):
-            return self._over("_log_prob", 1, rows.high, True)
+            return self._over(type(self)._log_prob, 1, rows.high, True)
         both = (jnp if is_traced(rows) else np).concatenate(rows, axis=-1)
-        return self._over("_log_mean", _ATOM_POINTS if len(discrete) > 1 else 1, both, True)
+        points = _ATOM_POINTS if len(discrete) > 1 else 1
+        return self._over(_log_mean_on(points), points, both, True)
 
-    def _over(self, method: str, points: int, rows: Any, are_scores: bool) -> Array:
+    def _over(self, method: Method, points: int, rows: Any, are_scores: bool) -> Array:
         shape = self._broadcast_rows(rows.shape[:-1])
         function = functools.partial(_map_rows, method, points, are_scores, self)
         if not is_eager() or self.batch_shape:
@@ -169,8 +172,14 @@ class Copula(Family, Multivariate):
 _to_unit = jax.jit(normal.to_unit)
 
 
+@functools.cache
+def _log_mean_on(points: int) -> Method:
+    """For a row that holds a box's two corners. Each is made once, so that it compiles once."""
+    return lambda copula, row: copula._log_mean(Span(*jnp.split(row, 2)), points)
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _map_rows(method: str, points: int, are_scores: bool, copula: Copula, rows: Array) -> Array:
+def _map_rows(method: Method, points: int, are_scores: bool, copula: Copula, rows: Array) -> Array:
     shape, copula = rows.shape[:-1], cast(copula)
     scores = normal.as_scores(rows, are_scores).reshape(-1, rows.shape[-1])
     varying = {}
@@ -181,12 +190,7 @@ def _map_rows(method: str, points: int, are_scores: bool, copula: Copula, rows: 
 
     def one(row: tuple[Array, dict[str, Array]]) -> Array:
         z, member, missing = jnp.nan_to_num(row[0]), copula._replace(**row[1]), jnp.isnan(row[0]).any()
-        result = (
-            member._log_mean(Span(*jnp.split(z, 2)), points)
-            if method == "_log_mean"
-            else getattr(member, method)(z)
-        )
-        return result * jnp.where(missing, jnp.nan, member._validity())
+        return method(member, z) * jnp.where(missing, jnp.nan, member._validity())
 
     size = max(2**22 // (points * copula._row_size()), 1)
     if len(scores) <= size:

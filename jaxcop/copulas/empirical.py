@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from scipy import special
 
 from jaxcop.base.family import total
-from jaxcop.base.inputs import Scale, as_choice, as_count, as_key, is_normal
+from jaxcop.base.inputs import Scale, as_choice, as_key, is_normal
 from jaxcop.base.module import Leaf
 from jaxcop.base.parameters import Interval, at_least
 from jaxcop.base.runtime import cast, is_traced
@@ -121,7 +121,7 @@ class Empirical(Copula):
         """Draws of shape `(n, dim)`."""
         if as_choice(method, "method", ("random", "sobol")) == "sobol":
             return super().sample(key, n, method=method, scale=scale)
-        return _resample(self, as_key(key), as_count(n, "n"), is_normal(scale))
+        return _resample(self, as_key(key), self._draws(n)[0], is_normal(scale))
 
     def cdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """P(U <= u)."""

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from scipy import special
 
-from jaxcop.base.tables import Shown, Summary, Table
+from jaxcop.base.tables import Listed, Summary, Table
 from jaxcop.diagnostics.rosenblatt import legendre
 from jaxcop.fitting.arguments import as_vine, require_eager
 from jaxcop.joint.model import Joint
@@ -33,23 +33,15 @@ class EdgeTest(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class EdgeTests(Shown):
+class EdgeTests(Listed[EdgeTest]):
     """The edges, the worst first. `p_value` is for all of them together, by Bonferroni's bound."""
 
     edges: tuple[EdgeTest, ...]
+    _key = "variables"
 
     @property
     def p_value(self) -> float:
         return min([1.0, *(len(self.edges) * edge.p_value for edge in self.edges[:1])])
-
-    def __iter__(self) -> Iterator[EdgeTest]:
-        return iter(self.edges)
-
-    def __len__(self) -> int:
-        return len(self.edges)
-
-    def __getitem__(self, place: int) -> EdgeTest:
-        return self.edges[place]
 
     def summary(self) -> Summary:
         rows = [

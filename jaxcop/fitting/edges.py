@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import special
 
 from jaxcop.base.inputs import FEWEST_ROWS
 from jaxcop.base.runtime import float_type
@@ -26,6 +27,7 @@ _STRONG = 0.93
 _MOST_POLISHED = 4
 # Stand-in points add noise, which the richer families fit. They must lead the classic ones by this much.
 _CLEAR_LEAD = 2
+_FALSE_SHARE = 0.25
 
 
 class Settings(NamedTuple):
@@ -41,6 +43,7 @@ class Edges(NamedTuple):
     scores: Array
     inputs: np.ndarray
     weights: Weights
+    candidates: int  # How many pairs they were chosen from, if they were.
     latent: Latent | None = None  # If the scores stand in for spans.
 
     @property
@@ -84,18 +87,29 @@ def _cost(family: type[PairCopula]) -> float:
     return len(family._parameters()) * (1.5 if len(family._rotations) > 1 else 1)
 
 
-def _entry_fee(gain: np.ndarray) -> float:
-    """The log-odds that an edge of this tree is noise. Where most are, a small gain is probably luck."""
-    return max(float(np.log((1 + np.sum(gain < 1)) / (1 + np.sum(gain >= 1)))), 0)
+def _entry_fee(gain: np.ndarray, candidates: int) -> float:
+    """What an edge must gain to be taken for more than luck.
 
-
-def _lasting_share(gain: np.ndarray, cost: float, fee: float) -> np.ndarray:
-    """The part of a fit's log-likelihood that is left after its cost and the fee.
-
-    Scaling an estimate by it is Breiman's garrote: a strong edge hardly moves, and one that barely passed,
-    and so was probably lucky, keeps little.
+    It is at least the log-odds that an edge of this tree is noise. But the edges are the best of many
+    `candidates`, so it is also the level past which noise would explain under a quarter of them, by Benjamini
+    and Hochberg's rule.
     """
-    return np.clip((gain - fee) / np.maximum(gain + cost, cost), 0, 1).astype(float_type())
+    odds = float(np.log((1 + np.sum(gain < 1)) / (1 + np.sum(gain >= 1))))
+    allowed = _FALSE_SHARE * np.arange(1, len(gain) + 1) / max(candidates, len(gain))
+    levels = special.erfcinv(allowed) ** 2 - 1
+    passed = np.flatnonzero(np.sort(gain)[::-1] >= levels)
+    return max(odds, float(levels[passed.max(initial=0)]), 0)
+
+
+def _lasting_share(gain: np.ndarray, cost: float, fee: float, rows: np.ndarray) -> np.ndarray:
+    """How much of its dependence a fitted edge should keep.
+
+    The first factor is Breiman's garrote: a strong edge hardly moves, and one that barely passed, and so was
+    probably lucky, keeps little. The second is about the variance of the ranks' normal scores. It falls short
+    of 1, which a copula can only explain as more dependence.
+    """
+    garrote = np.clip((gain - fee) / np.maximum(gain + cost, cost), 0, 1)
+    return (garrote * np.maximum(1 - 6 / rows, 0.1)).astype(float_type())
 
 
 class _Screening(NamedTuple):
@@ -164,7 +178,9 @@ def _polishing(data: Edges, start: Group, optimizer: Any, weights: RowWeights) -
 def _parametric(
     data: Edges, settings: Settings, facts: _Facts, found: _Screening, rival: np.ndarray, compile_all: bool
 ) -> list[_Entry]:
-    bar = np.maximum(rival, _entry_fee(found.best) if Independence in settings.families else -np.inf)
+    bar = np.maximum(
+        rival, _entry_fee(found.best, data.candidates) if Independence in settings.families else -np.inf
+    )
     shortlist, starts = _shortlist(found, bar, np.abs(facts.rho) > _STRONG, data.latent), []
     for best, chosen, (members, _) in zip(found.members, shortlist, candidates(found.families), strict=True):
         edges, turns = np.nonzero(chosen & facts.usable[:, None])
@@ -175,7 +191,9 @@ def _parametric(
     for start, (stack, log_likelihood) in zip(
         starts, gathered(*run_batches(works, compile_all)), strict=True
     ):
-        gain = log_likelihood - _cost(type(stack)) - stack._search_cost()
+        count = len(stack._parameters())
+        few_rows = count * (count + 2) / np.maximum(facts.rows[start.edges] - count - 2, 0.1)  # As in AICc.
+        gain = log_likelihood - _cost(type(stack)) - few_rows - stack._search_cost()
         entries.append(_Entry(start._replace(stack=stack), gain))
     return entries
 
@@ -247,14 +265,14 @@ def fit_edges(data: Edges, settings: Settings, compile_all: bool) -> FittedEdges
     if found is not None:
         entries = _parametric(data, settings, facts, found, _best(entries, floor)[0], compile_all) + entries
     gain, winner = _best(entries, floor)
-    fee = _entry_fee(gain)
+    fee = _entry_fee(gain, data.candidates)
     kept = (winner[:, 0] >= 0) & ((gain > fee) | (Independence not in settings.families))
     groups = []
     for number, (group, _) in enumerate(entries):
         members = winner[kept & (winner[:, 0] == number), 1]
         edges, stack = group.edges[members], select(group.stack, members)
         if settings.shrinks and stack._parameters():
-            stack = stack._shrunk(_lasting_share(gain[edges], _cost(type(stack)), fee))
+            stack = stack._shrunk(_lasting_share(gain[edges], _cost(type(stack)), fee, facts.rows[edges]))
         groups.append(Group(edges, group.rotation[members], stack))
     return FittedEdges(
         groups, float(np.sum(gain[kept] - fee * (gain[kept] > 0)) - fee), facts.rows, np.where(kept, gain, 0)

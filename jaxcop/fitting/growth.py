@@ -28,14 +28,15 @@ class Tree(NamedTuple):
     rules: Rule | None  # For spans: the quadrature across each input.
 
 
-def fit_tree(data: Data, inputs: np.ndarray, settings: Settings, compile_all: bool) -> Tree:
-    """Fit the pairs of variables that `inputs` lists."""
-    if not data.discrete:
-        return Tree(inputs, fit_edges(Edges(data.scores, inputs, data.weights), settings, compile_all), None)
-    points, rows, latent = stand_ins(data.scores, inputs, data.weights)
-    return Tree(
-        inputs, fit_edges(Edges(points, rows, data.weights, latent), settings, compile_all), latent.rules
+def fit_tree(
+    data: Data, inputs: np.ndarray, settings: Settings, compile_all: bool, candidates: int = 0
+) -> Tree:
+    """Fit the pairs of variables that `inputs` lists, which are the best of so many `candidates`."""
+    scores, rows, latent = (
+        stand_ins(data.scores, inputs, data.weights) if data.discrete else (data.scores, inputs, None)
     )
+    fitted = fit_edges(Edges(scores, rows, data.weights, candidates, latent), settings, compile_all)
+    return Tree(inputs, fitted, latent and latent.rules)
 
 
 def grow(
@@ -52,7 +53,9 @@ def grow(
         # Programs for spans take too long to compile for that.
         compile_all = t == len(finished) and data.dim > 8 and not data.discrete
         if t >= len(finished):
-            yield (tree := fit_tree(data, chooser.choose(t, evidence), settings, compile_all))
+            yield (
+                tree := fit_tree(data, chooser.choose(t, evidence), settings, compile_all, chooser.candidates)
+            )
         elif data.discrete:
             tree = finished[t]._replace(
                 rules=stand_ins(data.scores, finished[t].inputs, data.weights)[-1].rules

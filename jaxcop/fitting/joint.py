@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from jaxcop.base.inputs import Scale, as_count
 from jaxcop.base.model import Model
-from jaxcop.base.runtime import float_type, padded
+from jaxcop.base.runtime import bucket, float_type, padded, parallel_map
 from jaxcop.base.unconstrained import loosened
 from jaxcop.fitting.arguments import as_optimizer, as_weights, complete_rows, complete_scores, require_eager
 from jaxcop.numerics.normal import checked_spans
@@ -25,6 +25,8 @@ Batch = tuple[Any, Any]  # Scores, and weights that sum to about 1.
 
 # L-BFGS stops when five steps together have gained less log-likelihood than this.
 _TOLERANCE = 1e-3
+# It takes the rows in pieces of at most this many, on all cores.
+_PIECE = 8192
 
 
 def refine(
@@ -63,13 +65,13 @@ def refine(
     if not theta.size or not steps:
         return model
     share = mass / mass.sum()
-    batches = _batches(
-        scores, share, len(scores) if batch_size is None else as_count(batch_size, "batch_size", 1)
-    )
     if batch_size is None and optimizer is None:
-        evaluate = functools.partial(_loss_and_gradient, rebuild=rebuild, batch=batches[0])
-        theta = _lbfgs(evaluate, theta, steps, _TOLERANCE / mass.sum())
+        pieces = _batches(scores, share, None if model.batch_shape else _PIECE)
+        theta = _in_pieces(rebuild, np.asarray(theta), pieces, steps, _TOLERANCE / mass.sum())
     else:
+        batches = _batches(
+            scores, share, None if batch_size is None else as_count(batch_size, "batch_size", 1)
+        )
         theta = _descend(optimizer or _adam(steps), rebuild, theta, batches, steps)
     refined = rebuild(theta)
     before, after = (share @ np.asarray(_log_prob(each, scores)) for each in (model, refined))
@@ -108,13 +110,12 @@ def _adam(steps: int) -> optax.GradientTransformation:
     return optax.adam(optax.cosine_decay_schedule(0.02, steps))
 
 
-def _batches(scores: np.ndarray, share: np.ndarray, size: int) -> list[Batch]:
-    # One batch keeps its order, which parameters that vary by row rely on.
-    order = (
-        np.random.default_rng(0).permutation(len(scores)) if size < len(scores) else np.arange(len(scores))
-    )
-    parts = np.array_split(order, -(-len(scores) // size))
-    shape = [len(parts[0])]
+def _batches(scores: np.ndarray, share: np.ndarray, size: int | None) -> list[Batch]:
+    """The mean of their losses is the whole loss. With no `size`, the rows stay as they are."""
+    n = len(scores)
+    order = np.arange(n) if size is None or size >= n else np.random.default_rng(0).permutation(n)
+    parts = np.array_split(order, -(-n // (size or n)))
+    shape = [n if size is None else min(bucket(len(parts[0])), size)]
     batches = [(scores[np.resize(rows, shape)], padded(len(parts) * share[rows], shape)) for rows in parts]
     return jax.device_put(jax.tree.map(lambda leaf: leaf.astype(float_type()), batches))
 
@@ -145,15 +146,42 @@ _DIRECTION = optax.scale_by_lbfgs(memory_size=30)
 _next_direction = jax.jit(_DIRECTION.update)
 
 
-def _lbfgs(evaluate: Callable[[Any], tuple[Array, Array]], start: Array, steps: int, tolerance: float) -> Any:
+def _in_pieces(rebuild: Any, theta: np.ndarray, pieces: list[Batch], steps: int, tolerance: float) -> Any:
+    """L-BFGS on the sum of the pieces. If they are many, a few first give it a start and the curvature."""
+
+    def over(pieces: list[Batch], theta: np.ndarray) -> tuple[Any, Any]:
+        found = parallel_map(lambda piece: _loss_and_gradient(theta, rebuild=rebuild, batch=piece), pieces)
+        value, gradient = (
+            np.mean(part, axis=0, dtype=float) for part in zip(*jax.device_get(found), strict=True)
+        )
+        return value, gradient.astype(theta.dtype)
+
+    if len(pieces) < max(8, len(theta) / 4):
+        return _lbfgs(functools.partial(over, pieces), theta, steps, tolerance)
+    few = functools.partial(over, pieces[:2])
+    # A sample may drive a parameter onto a bound, from which the whole could not bring it back.
+    start = np.clip(_lbfgs(few, theta, min(steps, 20), 0), theta - 1, theta + 1)
+    slope, moves = few(start)[1], 0.01 * np.eye(len(theta), dtype=theta.dtype)
+    hessian = np.nan_to_num([(few(start + move)[1] - slope) / 0.01 for move in moves])
+    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+    basis = (axes / np.sqrt(np.abs(curvatures) + 1e-4)).astype(theta.dtype)
+
+    def whitened(x: np.ndarray) -> tuple[Any, Any]:
+        value, gradient = over(pieces, start + basis @ x)
+        return value, gradient @ basis
+
+    return start + basis @ _lbfgs(whitened, 0 * theta, steps, tolerance)
+
+
+def _lbfgs(evaluate: Callable[[Any], tuple[Any, Any]], start: Any, steps: int, tolerance: float) -> Any:
     """Optax's L-BFGS, backtracking on the host: its own line search would compile the gradient twice."""
     theta, state, fresh = np.asarray(start), _DIRECTION.init(start), True
-    value, gradient = jax.device_get(evaluate(theta))
+    value, gradient = evaluate(theta)
     history = [value]
     for _ in range(steps):
         direction, state = _next_direction(gradient, state, theta)
         for move in _moves(-np.asarray(direction)):
-            trial = jax.device_get(evaluate(theta + move))
+            trial = evaluate(theta + move)
             if trial[0] < value + 1e-4 * min(move @ gradient, 0) and np.isfinite(trial[1]).all():
                 theta, (value, gradient), fresh = theta + move, trial, False
                 break

@@ -2,10 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxcop.base.tables import Shown, Summary, Table
+from jaxcop.base.tables import Listed, Summary, Table
 
 CRITERIA = ("aic", "bic")
 
@@ -35,20 +35,12 @@ def ranked(candidates: Sequence[Candidate], criterion: str) -> list[Candidate]:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Ranking(Shown):
+class Ranking(Listed[Candidate]):
     """Candidates, the best first. Index it by position or by family. `best` is the winner's model."""
 
     candidates: tuple[Candidate, ...]
     best: Any = None
-
-    def __iter__(self) -> Iterator[Candidate]:
-        return iter(self.candidates)
-
-    def __len__(self) -> int:
-        return len(self.candidates)
-
-    def __getitem__(self, which: int | str) -> Candidate:
-        return {c.family: c for c in self}[which] if isinstance(which, str) else self.candidates[which]
+    _key = "family"
 
     def table(self) -> Table:
         rows = [["family", "parameters", "log-likelihood", "AIC", "BIC", "skipped because"]]

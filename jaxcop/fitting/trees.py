@@ -1,7 +1,6 @@
 """Ways to choose a vine's trees, one after another."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
 
 import numpy as np
 import scipy
@@ -17,14 +16,16 @@ Evidence = Callable[[], tuple[Array, Weights]]
 _PAIRS_AT_ONCE = 2**21
 
 
-class Chooser(Protocol):
+class Chooser:
+    candidates = 0  # How many pairs competed in the last choice.
+
     def choose(self, t: int, evidence: Evidence) -> np.ndarray:
         """The pairs of outputs that tree t joins."""
-        ...
+        raise NotImplementedError
 
     def accept(self, t: int, pairs: np.ndarray) -> np.ndarray:
         """Move past a tree, and say which of its outputs the next may read."""
-        ...
+        raise NotImplementedError
 
 
 def joinable(shared: np.ndarray) -> Iterator[np.ndarray]:
@@ -45,7 +46,7 @@ def _strength(criterion: Criterion, pairs: np.ndarray, scores: Array, weights: W
     return np.round(criterion(scores, pairs, weights), 9 if scores.dtype == np.float64 else 5)
 
 
-class Spanning:
+class Spanning(Chooser):
     """Maximum spanning trees under the proximity condition, in which the `first` variables form a vine."""
 
     def __init__(self, dim: int, first: Sequence[int], criterion: Criterion) -> None:
@@ -55,7 +56,8 @@ class Spanning:
 
     def choose(self, t: int, evidence: Evidence) -> np.ndarray:
         count, degrees = self.nodes.max() + 1, np.bincount(self.shared)
-        if np.sum(degrees * (degrees - 1) // 2) == count - 1:
+        self.candidates = int(np.sum(degrees * (degrees - 1) // 2))
+        if self.candidates == count - 1:
             return np.concatenate(list(joinable(self.shared)))
         pairs, strength, rows = np.zeros((0, 2), int), np.zeros(0), evidence()
         # The best forest of all pairs is the best forest of the next piece and the best of those before it.
@@ -76,7 +78,7 @@ class Spanning:
         return np.bincount(self.shared)[self.shared] > 1
 
 
-class Stars:
+class Stars(Chooser):
     """Forward selection: each tree joins all to the feature that tells most about the target.
 
     The target's edge is the first.
@@ -101,7 +103,7 @@ class Stars:
         return np.arange(2 * len(pairs)) % 2 == 1
 
 
-class Fixed:
+class Fixed(Chooser):
     def __init__(self, structure: Structure) -> None:
         self.inputs = (*structure.inputs, np.zeros(0, int))
 

@@ -14,7 +14,7 @@ from scipy import special
 
 from jaxcop.base.inputs import Scale, as_choice
 from jaxcop.base.parameters import Interval, Parameter
-from jaxcop.base.runtime import cast, float_type
+from jaxcop.base.runtime import cast, float_type, in_chunks
 from jaxcop.base.tables import Table
 from jaxcop.fitting.arguments import as_vine, complete_scores
 from jaxcop.numerics.normal import LOG_SQRT_2PI, Score
@@ -42,15 +42,19 @@ class Uncertainty:
     estimate: np.ndarray
     covariance: np.ndarray
     _domains: np.ndarray
+    _shift: np.ndarray  # A Newton step toward the root of the scores, which undoes any shrinking.
 
     @property
     def stderr(self) -> np.ndarray:
         return np.sqrt(np.diag(self.covariance))
 
     def interval(self, level: float = 0.95) -> np.ndarray:
-        """Wald confidence intervals of shape `(parameters, 2)`, cut to the valid values."""
+        """Wald confidence intervals of shape `(parameters, 2)`, cut to the valid values.
+
+        They are centred on the maximum-likelihood estimate, even if the fit shrank it.
+        """
         Interval(0, 1).check(level, "level")
-        ends = self.estimate + np.outer([-1, 1], special.ndtri((1 + level) / 2) * self.stderr)
+        ends = self.estimate + self._shift + np.outer([-1, 1], special.ndtri((1 + level) / 2) * self.stderr)
         return np.clip(ends, *self._domains.T).T
 
     def __repr__(self) -> str:
@@ -94,33 +98,43 @@ def standard_errors(
     free = ~np.isclose(theta[:, None], bounds, rtol=0, atol=1e-6 * np.maximum(np.abs(bounds), 1) / 2).any(
         axis=1
     )
-    covariance = np.full((len(theta),) * 2, np.nan)
+    covariance, shift = np.full((len(theta),) * 2, np.nan), np.zeros(len(theta))
     if free.any():
-        derive = functools.partial(_scores_and_slopes, sequential, vine, theta, z)
-        covariance[np.ix_(free, free)] = _sandwich(derive, free, z, ranked)
+        derive = functools.partial(_scores_and_slopes, sequential, vine, theta)
+        covariance[np.ix_(free, free)], shift[free] = _sandwich(derive, free, z, ranked)
     order = sorted(range(len(labels)), key=lambda i: labels[i][:2])
     domains = np.array([(spec.domain.low, spec.domain.high) for spec in specs]).reshape(-1, 2)
     return Uncertainty(
-        [labels[i] for i in order], theta[order].astype(float), covariance[order][:, order], domains[order]
+        [labels[i] for i in order],
+        theta[order].astype(float),
+        covariance[order][:, order],
+        domains[order],
+        shift[order],
     )
 
 
-def _sandwich(derive: Any, free: Any, z: np.ndarray, ranked: bool) -> np.ndarray:
+def _sandwich(derive: Any, free: Any, z: np.ndarray, ranked: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The covariance, and the Newton step."""
     (n, dim), count = z.shape, len(free)
 
     def along(index: int) -> list[np.ndarray]:
         unit = (np.arange(count + dim) == index).astype(z.dtype)
-        return [np.asarray(part, float)[:, free] for part in derive(unit[:count], unit[count:])]
+        parts = in_chunks(lambda rows: derive(rows, unit[:count], unit[count:]), z, sizes=(512,))
+        return [part[:, free].astype(float) for part in parts]
 
     bread = np.stack([along(index)[1].mean(axis=0) for index in np.flatnonzero(free).tolist()], axis=1)
-    influence = along(-1)[0]
+    influence, inverse = along(-1)[0], np.linalg.pinv(bread)
+    step = -inverse @ influence.mean(axis=0)
     # A row also moves the estimates by raising the ranks of all the rows above it.
     for j in range(dim if ranked else 0):
         column = z[:, j].astype(float)
         order, by_u = np.argsort(column), along(count + j)[1] * np.exp(column**2 / 2 + LOG_SQRT_2PI)[:, None]
         influence += np.cumsum(by_u[order[::-1]], axis=0)[::-1][np.searchsorted(column[order], column)] / n
-    spread = np.linalg.pinv(bread) @ (influence - influence.mean(axis=0)).T
-    return spread @ spread.T / n**2
+    spread = inverse @ (influence - influence.mean(axis=0)).T
+    covariance = spread @ spread.T / n**2
+    # On a ridge of the likelihood, a longer step is not to be trusted.
+    reach = 2 * np.sqrt(np.diag(covariance))
+    return covariance, np.clip(step, -reach, reach)
 
 
 def _values(vine: Vine) -> list[list[Array]]:

@@ -158,8 +158,8 @@ class Multivariate(Model):
 def clipped(rows: Any, limits: dict[int, Span]) -> Any:
     xp = array_module()
     columns = [rows[..., j] for j in range(rows.shape[-1])]
-    for j, (low, high) in limits.items():
-        columns[j] = xp.where(columns[j] <= low, low, xp.where(columns[j] >= high, high, columns[j]))
+    for j, span in limits.items():
+        columns[j] = normal.confined(columns[j], span)
     return xp.stack(columns, axis=-1)
 
 
@@ -195,7 +195,9 @@ class Conditional(Module):
 
     def draw(self, key: Array, n: int, *, as_array: bool = False) -> Draws:
         """`sample`, with the effective sample size."""
-        z, ess = scores(as_key(key), self.model, self._flat, self.modes, as_count(n, "n"))
+        z, ess = scores(
+            as_key(key), self.model, self._flat, self.modes, self.model._draws(n, self.batch_shape)[0]
+        )
         return Draws(self._finished(z, as_array), ess.reshape(self.batch_shape)[()])
 
     def weighted_sample(self, key: Array, n: int) -> WeightedDraws:

@@ -20,6 +20,8 @@ _REPEATS = 32
 _FEWEST_POINTS, _MOST_POINTS = 128, 8192
 # One point in so many comes from a wide proposal, which keeps the weights' variance finite.
 _DEFENCE = 8
+# Many rows, as of a cdf, start with fewer points. Most need no more.
+_MANY_ROWS, _POINTS_FOR_MANY = 8, 32
 
 
 class Estimate(NamedTuple):
@@ -44,7 +46,7 @@ def weighted(walker: Walker, box: Span, narrow: Normal | None, white: Any, draws
     if narrow is not None:
         wide, own = narrow._replace(spread=np.maximum(narrow.spread, 1)), np.asarray(white)[:, walker.active]
         # Runs of Sobol points are even in themselves, so each part of the mixture takes a run.
-        defends = (np.arange(len(own)) // (_FEWEST_POINTS // _DEFENCE) % _DEFENCE == 0)[:, None]
+        defends = (np.arange(len(own)) // (_POINTS_FOR_MANY // _DEFENCE) % _DEFENCE == 0)[:, None]
         x, noise = np.where(defends, wide.colour(own), narrow.colour(own)), np.array(noise)
         noise[..., walker.active] = x
         mixed = np.logaddexp(narrow.log_prob(x) + math.log(_DEFENCE - 1), wide.log_prob(x)) - math.log(
@@ -75,10 +77,11 @@ def _mean_density(
 def _adaptive(key: Array, walker: Walker, box: Span, rtol: float) -> tuple[Any, Any]:
     pilot, first, second = jax.random.split(key, 3)
     narrow = proposal(host_generator(pilot), walker, box) if is_eager() else None
-    log_mean, error = _mean_density(first, walker, box, narrow, _FEWEST_POINTS)
+    fewest = _POINTS_FOR_MANY if is_eager() and len(box.high) >= _MANY_ROWS else _FEWEST_POINTS
+    log_mean, error = _mean_density(first, walker, box, narrow, fewest)
     for row in np.flatnonzero(error > rtol) if narrow is not None else ():
         # The first round only sets the size of the second. Stopping on a lucky one would bias the error.
-        points = min(_FEWEST_POINTS * 2 ** math.ceil(math.log2(1.5 * (error[row] / rtol) ** 2)), _MOST_POINTS)
+        points = min(fewest * 2 ** math.ceil(math.log2(1.5 * (error[row] / rtol) ** 2)), _MOST_POINTS)
         own = Normal(*(part[[row]] for part in narrow or ()))
         (log_mean[row],), (error[row],) = _mean_density(second, walker, rows_of(box, [row]), own, points)
     return log_mean, error

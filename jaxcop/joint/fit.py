@@ -10,6 +10,7 @@ from jaxcop import copulas
 from jaxcop.base.inputs import FEWEST_ROWS, as_choice
 from jaxcop.fitting.arguments import as_families, require_eager
 from jaxcop.fitting.copulas import fit_copula
+from jaxcop.fitting.data import check_memory
 from jaxcop.fitting.margins import Request, as_request, rank_columns
 from jaxcop.fitting.profiles import are_whole
 from jaxcop.fitting.ranking import CRITERIA, Candidate, Ranking, ranked
@@ -73,6 +74,7 @@ def fit(
     as_choice(criterion, "criterion", CRITERIA)
     as_families(families := pair_families(families, target))
     names = _copula_names(copula)
+    check_memory(data, False, 0)
     table = read_table(data, types or {})
     first = [table.schema.index(name) for name in ([given] if isinstance(given, str) else given)]
     aims = {"given": first, "target": None if target is None else table.schema.index(target)}

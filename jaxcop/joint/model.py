@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.inputs import Scale, as_count, as_key, as_numbers, as_rows, is_normal
+from jaxcop.base.inputs import Scale, as_key, as_numbers, as_rows, is_normal
 from jaxcop.base.module import static
 from jaxcop.base.parameters import Interval
 from jaxcop.base.runtime import array_module, float_type, is_eager, is_traced
@@ -148,7 +148,7 @@ class Joint(Multivariate):
         if self.batch_shape == self.copula.batch_shape:
             scores = self._sampler().sample(key, n, method=method, scale="normal")
         elif isinstance(self.copula, Vine) and not self._discrete:
-            noise = draw_scores(key, (as_count(n, "n"), *self.batch_shape, self.dim), method)
+            noise = draw_scores(key, (*self._draws(n), self.dim), method)
             scores = self.copula.inverse_rosenblatt(noise, scale="normal")
         else:
             raise ValueError("Here the margins vary by row and the copula does not. Sample with jax.vmap.")

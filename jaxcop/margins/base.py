@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxcop.base.family import Family
-from jaxcop.base.inputs import Scale, as_count, as_key, as_numbers, is_normal
+from jaxcop.base.inputs import Scale, as_key, as_numbers, is_normal
 from jaxcop.base.parameters import LINEAR, Interval, above, parameter
 from jaxcop.base.runtime import cast, float_type, in_chunks, is_eager, narrowed
 from jaxcop.numerics import normal
@@ -210,7 +210,7 @@ class Margin(Family):
 
     def sample(self, key: Array, n: int) -> Any:
         """Draws of shape `(n, *batch_shape)`, differentiable in the parameters where they are continuous."""
-        z = draw_scores(as_key(key), (as_count(n, "n"), *self.batch_shape), "random")
+        z = draw_scores(as_key(key), self._draws(n), "random")
         return self._widen(jnp.asarray(self._apply(self._values, z)))
 
 

@@ -11,7 +11,7 @@ from jax import Array
 from scipy import special
 
 from jaxcop.base.inputs import Scale, as_rows, as_unit_rows, is_normal, refuse_infinities
-from jaxcop.base.runtime import float_type, is_traced
+from jaxcop.base.runtime import array_module, float_type, is_traced
 from jaxcop.base.sharding import fetch, mesh_for
 from jaxcop.numerics.elementary import (
     LOG_2,
@@ -233,7 +233,8 @@ def log_mass(span: Span) -> Array:
 
 def confined(z: Array, span: Span) -> Array:
     """z, moved into the span. Where that is a point, it has the point's gradient."""
-    return jnp.where(z <= span.low, span.low, jnp.where(z >= span.high, span.high, z))
+    xp = array_module()
+    return xp.where(z <= span.low, span.low, xp.where(z >= span.high, span.high, z))
 
 
 @jax.jit

@@ -11,8 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxcop.base.family import Family
-from jaxcop.base.inputs import Scale, as_count, as_key, is_normal
-from jaxcop.base.runtime import cast, is_traced
+from jaxcop.base.inputs import Scale, as_key, is_normal
+from jaxcop.base.runtime import cast, in_chunks, is_eager, is_traced
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Score, Span
 from jaxcop.numerics.roots import solve_increasing
@@ -134,7 +134,7 @@ class PairCopula(Family):
 
     def sample(self, key: Array, n: int, *, scale: Scale = "uniform") -> Array:
         """Draws of shape `(n, *batch_shape, 2)`, differentiable in the parameters."""
-        return _sample(self._oriented(), as_key(key), (as_count(n, "n"), *self.batch_shape), is_normal(scale))
+        return _sample(self._oriented(), as_key(key), self._draws(n), is_normal(scale))
 
     def transpose(self) -> Self:
         """The copula of (U2, U1)."""
@@ -175,8 +175,13 @@ class PairCopula(Family):
 
     def _evaluate(self, method: str, u: ArrayLike, scale: Scale, reverse: bool = False) -> Array:
         rows, are_scores = normal.checked_rows(u, 2, scale)
-        self._broadcast_rows(rows.shape[:-1])
-        return _evaluate(method, are_scores, is_normal(scale), self._oriented(reverse), rows, reverse)
+        shape = self._broadcast_rows(rows.shape[:-1])
+        function = functools.partial(
+            _evaluate, method, are_scores, is_normal(scale), self._oriented(reverse), reverse
+        )
+        if not is_eager() or self.batch_shape:
+            return function(rows)
+        return jax.device_put(in_chunks(function, rows.reshape(-1, 2)).reshape(shape))
 
     def _hfunc(self, u: ArrayLike, lower: ArrayLike | None, scale: Scale, reverse: bool) -> Array:
         if lower is None:
@@ -220,7 +225,7 @@ def _evaluate_spans(nodes: int, oriented: Oriented, rows: Span) -> tuple[Array, 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _evaluate(
-    method: str, are_scores: bool, gives_scores: bool, oriented: Oriented, rows: Array, reverse: Array
+    method: str, are_scores: bool, gives_scores: bool, oriented: Oriented, reverse: Any, rows: Array
 ) -> Array:
     first, second = jnp.unstack(rows, axis=-1)
     ordered = (jnp.where(reverse, *both) for both in ((second, first), (first, second)))

@@ -1,11 +1,9 @@
-"""Pictures, by matplotlib. Each function draws on the axes that it is given, or on new ones, and returns
-them.
-"""
+"""Pictures, by matplotlib. Each function draws on the given axes or on new ones, and returns them."""
 
-try:
+from jaxcop.base.extras import extra
+
+with extra("plot"):
     import matplotlib  # noqa: F401
-except ImportError as error:
-    raise ImportError("jaxcop.plot needs matplotlib: pip install 'jaxcop[plot]'") from error
 
 from jaxcop.plot.graphs import belief_net, trees
 from jaxcop.plot.margins import margin, pp, qq, quantile_bands

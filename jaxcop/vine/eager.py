@@ -25,6 +25,9 @@ from jaxcop.vine.schedule import Operation, block_width, noise_tile, schedule
 from jaxcop.vine.structure import count_edges
 from jaxcop.vine.tasks import DRAW, Job, result_width, tasks_for, uses_spans
 
+# Vines of up to so many variables share their sizes; and compile only the families that they have.
+_SMALL, _MOST_WITHOUT_KIN = 8, 6
+
 _load = jit_for_threads(machine.load, static_argnums=(1, 2))
 _run = jit_for_threads(machine.run, static_argnums=0, donate_argnums=4)
 _unload = jit_for_threads(machine.unload, static_argnums=2)
@@ -44,7 +47,8 @@ def chunk_rows(n: int, dim: int, job: Job) -> int:
     """A few sizes only, since each is compiled. On a CPU a block's arrays must stay in cache."""
     if not isinstance(job, str):
         n = max(n, 4096)  # These jobs are called many times, on varying numbers of rows.
-    if n <= 64:
+    # A small vine's time on a few rows is all overhead, so it may as well share the next size's programs.
+    if n <= 64 and dim > _SMALL:
         return noise_tile(n)
     if not on_cpu():
         return min(4 ** math.ceil(math.log(max(n, 256), 4)), 65536 if dim <= 1024 else 16384)
@@ -121,12 +125,12 @@ class _Scheduled(Program):
         super().__init__(layout, job, rows)
         plan = schedule(layout, job, block_width(structure, rows))
         # These sizes follow from the numbers of variables and trees alone, for all but unusual vines.
-        trees = self.columns if self.columns <= 128 else bucket(structure.num_trees)
-        edges = count_edges(self.columns, min(trees, self.columns - 1))
+        room = max(self.columns, _SMALL)
+        edges = count_edges(room, room - 1 if room <= 128 else min(bucket(structure.num_trees), room - 1))
         inputs = self._room(len(tasks_for(layout, job).seeds))
         self.spans = uses_spans(layout, job)
-        self.slots = max(bucket(plan.slots), bucket(inputs), bucket(3 * self.columns + plan.places.shape[-1]))
-        length = (4 * edges + 2 * self.columns if self.spans else 2 * edges) + 1
+        self.slots = max(bucket(plan.slots), bucket(inputs), bucket(3 * room + plan.places.shape[-1]))
+        length = (4 * edges + 2 * room if self.spans else 2 * edges) + 1
         steps = (padded(part, [length]) for part in (plan.operation, plan.places, plan.settings))
         self.steps = jax.device_put(Steps(*steps))
         self.results = jax.device_put(padded(plan.results.astype(np.int32), [self._room(len(plan.results))]))
@@ -140,9 +144,7 @@ class _Scheduled(Program):
         ]
         self.whole = len(stacks) <= 1 and not self.spans
         if not self.whole:
-            self._compile(
-                edges, kin=int(np.sum(layout.stack >= 0)) > 5 and not self.spans and isinstance(job, str)
-            )
+            self._compile(edges, kin=self.dim > _MOST_WITHOUT_KIN and not self.spans and isinstance(job, str))
 
     def _compile(self, edges: int, kin: bool) -> None:
         """Compile the families side by side; with their `kin`, so that the next vine compiles nothing."""

@@ -11,8 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcop.base.inputs import Scale, as_choice, as_count, as_key, is_normal
-from jaxcop.base.memory import require_memory
+from jaxcop.base.inputs import Scale, as_choice, as_key, is_normal
 from jaxcop.base.module import static
 from jaxcop.base.runtime import array_module, float_type, is_eager, is_traced
 from jaxcop.base.sharding import is_sharded, mesh_for
@@ -133,7 +132,7 @@ class Vine(Multivariate):
 
         `"sobol"` gives randomised quasi-Monte Carlo points, which are most even when n is a power of 2.
         """
-        source, shape = as_key(key), (as_count(n, "n"), *self.batch_shape)
+        source, shape = as_key(key), self._draws(n)
         if as_choice(method, "method", ("random", "sobol")) == "sobol":
             # The first coordinates are the most even, so they go to the variables that are drawn first.
             scores = sobol_scores(source, n, self.dim)[:, np.argsort(self.structure.order)]
@@ -206,7 +205,7 @@ class Vine(Multivariate):
     ) -> Array:
         if is_eager() and (mesh := mesh_for(jax.tree.leaves(source)[0])):
             with jax.set_mesh(mesh):
-                return self._compute(job, source, shape, gives_scores, layout, mesh.size)
+                return self._compute(job, source, shape, gives_scores, layout, on_mesh=True)
         result = self._compute(job, source, shape, gives_scores, layout)
         return jax.device_put(result) if isinstance(result, np.ndarray) else result
 
@@ -217,7 +216,7 @@ class Vine(Multivariate):
         shape: tuple[int, ...],
         gives_scores: bool,
         layout: Any = None,
-        devices: int = 1,
+        on_mesh: bool = False,
     ) -> Any:
         """The result, which is NumPy's outside a transformation and on one device."""
         layout, stacks, draws = layout or self.layout, self.stacks, job == "inverse" or isinstance(job, Walk)
@@ -232,13 +231,7 @@ class Vine(Multivariate):
         form = "weighted" if isinstance(job, Walk) else "scores" if gives_scores else "unit"
         if n == 0:
             return np.empty(result_shape, float_type())
-        if is_eager():
-            require_memory(
-                2 * n * width * float_type().itemsize / devices,
-                f"A result of {n:,} rows",
-                "Take fewer rows at a time.",
-            )
-        if not is_eager() or self.batch_shape or devices > 1:
+        if not is_eager() or self.batch_shape or on_mesh:
             return traced.run(layout, job, shape, form, stacks, source)
         if isinstance(source, Rows):
             source = source._replace(values=np.asarray(source.values).reshape(n, -1))

@@ -111,6 +111,8 @@ def _schedule(layout: Layout, job: Job, width: int) -> Schedule:
     traits = tasks.inverts, given, (own & ~tasks.inverts) | tasks.boxed
     present, kinds = np.unique(8 * stack + np.dot([4, 2, 1], traits), return_inverse=True)
     blocks = _blocks(tasks, kinds.tolist(), width)
+    if width >= 16 and 8 * len(kinds) < width * len(blocks):  # Few tasks are ready at once, as along a path.
+        return _schedule(layout, job, width // 8)
     slot, slots = _allocate(tasks, blocks)
     # A block is filled up with copies of its first task, which keep nothing.
     task = np.array([block + block[:1] * (width - len(block)) for block in blocks], int).reshape(-1, width)

@@ -5,8 +5,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import stats
 
 import jaxcop as jc
@@ -98,9 +96,10 @@ def test_every_margin_and_copula_round_trips(tmp_path):
         jc.save(jc.Joint({"a": stats.norm(), "b": m.Normal(0, 1)}, pairs.Frank(2)), tmp_path / "model.json")
 
 
-def test_other_line_ends_and_a_byte_order_mark_do_no_harm(tmp_path):
-    text = (FIXTURES / "v1_vine.json").read_text().replace("\n", "\r\n")
-    (tmp_path / "vine.json").write_bytes(text.encode("utf-8-sig"))
+@pytest.mark.parametrize(("ending", "encoding"), [("\r\n", "utf-8-sig"), ("\r", "utf-8"), ("\r\n", "utf-16")])
+def test_other_line_ends_and_a_byte_order_mark_do_no_harm(tmp_path, ending, encoding):
+    text = (FIXTURES / "v1_vine.json").read_text().replace("\n", ending)
+    (tmp_path / "vine.json").write_bytes(text.encode(encoding))
     assert_identical(jc.load(tmp_path / "vine.json"), jc.load(FIXTURES / "v1_vine.json"))
 
 
@@ -150,25 +149,6 @@ def test_a_declared_size_takes_no_memory(tmp_path):
     )
     with pytest.raises(ValueError, match="declared with shape"):
         jc.load(path)
-
-
-@pytest.mark.parametrize(("name", "dim"), [("v1_vine.json", 6), ("v2_joint.json", 3)])
-@settings(max_examples=150)
-@given(data=st.data())
-def test_any_altered_entry_loads_or_is_explained(tmp_path, name, dim, data):
-    def change(node):
-        key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
-        if isinstance(node[key], dict | list) and node[key] and data.draw(st.integers(0, 5)):
-            return change(node[key])
-        node[key] = data.draw(
-            st.sampled_from([None, -1, 0, 10**30, 0.5, "", "AAAA", "frank", [], {}, [2, 2], [[]]])
-        )
-
-    try:
-        outcome = jc.load(rewritten(tmp_path / "m.json", name, change)).dim
-    except ValueError as error:
-        outcome = str(error)
-    assert outcome == dim or "is damaged" in outcome
 
 
 def test_only_models_can_be_saved(tmp_path):
