@@ -86,13 +86,15 @@ def in_chunks(function: Callable[..., Any], *arrays: Any, sizes: Sequence[int] =
     return jax.tree.map(lambda *parts: np.concatenate(parts), *parallel_map(piece, range(0, n or 1, size)))
 
 
-def jit_for_threads(function: Callable[..., R], **options: Any) -> Callable[..., R]:
+def jit_for_threads(function: Callable[..., R], hasty: bool = False, **options: Any) -> Callable[..., R]:
     """`jax.jit` for the pieces of a `parallel_map`, which cannot be called under a transformation.
 
     Such a piece has a core to itself, so XLA must not split its kernels further. Its long chains of
-    arithmetic also run 1.4 times faster on 512-bit vectors, where the processor has them.
+    arithmetic also run 1.4 times faster on 512-bit vectors, where the processor has them. If `hasty`, JAX
+    0.10 takes its older emitters, which compile a third sooner and run up to a quarter slower.
     """
     tuning = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    tuning |= {"xla_cpu_use_fusion_emitters": False} if hasty and jax.__version_info__ < (0, 11) else {}
     return jax.jit(function, compiler_options=tuning, **options)
 
 

@@ -34,6 +34,11 @@ def spread(array: Any) -> Iterator[None]:
         yield
 
 
+def off_mesh() -> contextlib.AbstractContextManager[Any]:
+    """For arrays that outlive the current mesh."""
+    return contextlib.nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
+
+
 def devices() -> int:
     """How many devices the work is `spread` over."""
     return jax.sharding.get_abstract_mesh().shape.get(AXIS, 1)

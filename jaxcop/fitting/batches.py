@@ -19,6 +19,8 @@ from jaxcop.numerics.elementary import once
 TILE = 512
 # A CPU passes over a longer table in slabs of this many rows, so that it never holds a second one.
 SLAB = 16384
+# A solver has room for at least this many rows.
+LEAST_ROOM = 4096
 
 
 def padded_rows(n: int) -> int:
@@ -73,7 +75,6 @@ def run_jobs(function: Any, options: Any, in_turn: bool, count: Array, jobs: Any
     return store(*lax.fori_loop(np.int32(0), count, step, (results, np.int32(0), blank)))
 
 
-@functools.partial(jit_for_threads, static_argnums=(0, 1, 2, 3))
 def _run_batch(function: Any, options: Any, in_turn: bool, by_row: bool, *batch: Any) -> Any:
     run = functools.partial(run_jobs, function, options, in_turn)
     if devices() == 1:
@@ -94,6 +95,11 @@ def _run_batch(function: Any, options: Any, in_turn: bool, by_row: bool, *batch:
     return laid_out(shared_out(*batch), COPIED)
 
 
+_programs = {
+    hasty: jit_for_threads(_run_batch, hasty, static_argnums=(0, 1, 2, 3)) for hasty in (False, True)
+}
+
+
 def batch_size(rows: int) -> int:
     elements, most = (2**15, 16) if on_cpu() else (2**24, 2**24 // 4096)
     return int(np.clip(2 ** int(np.log2(max(elements // rows, 1))), 1, most))
@@ -107,7 +113,7 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
     pieces = []
     for number, work in enumerate(works):
         jobs, size = len(work.picks), batch_size((work.room or work.table.shape[-1]) + work.extra)
-        size *= (4 if work.light else 1) * devices() if on_cpu() else 1
+        size *= (4 if work.light and not work.extra else 1) * devices() if on_cpu() else 1
         size += -size % devices()
         # Smaller batches where full ones would leave cores idle, unless waking a thread would cost more.
         share = max(-(-jobs // cores()), 2048 // work.table.shape[-1], 1)
@@ -125,7 +131,9 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
         index, arguments = jax.tree.map(lambda leaf: padded(leaf[jobs], [size]), (work.picks, work.arguments))
         batch = take(work.table, index.astype(np.int32), work.room), arguments
         count = np.int32(jobs.stop - jobs.start)
-        return _run_batch(work.function, work.options, on_cpu(), work.by_row, count, batch, work.shared)
+        # A solver on few rows takes far longer to compile than to run.
+        program = _programs[work.room == LEAST_ROOM]
+        return program(work.function, work.options, on_cpu(), work.by_row, count, batch, work.shared)
 
     results: list[list[tuple[slice, Any]]] = [[] for _ in works]
     for (_, number, jobs, _), result in zip(pieces, parallel_map(run, pieces), strict=True):

@@ -53,7 +53,15 @@ def tile_work(table: Array, index: np.ndarray, arguments: Any, tiles: int) -> Wo
     by_tile = (tiles * index[:, None, :] + np.arange(tiles)[:, None]).reshape(-1, index.shape[1])
     function = conditional if index.shape[1] == 2 else conditional_span
     arguments = jax.tree.map(lambda x: np.repeat(x, tiles, axis=0), arguments)
-    return Work(function, (), table, by_tile, arguments, by_row=True)
+    return Work(
+        function,
+        (),
+        table,
+        by_tile,
+        arguments,
+        light=function is conditional and table.shape[1] == TILE,
+        by_row=True,
+    )
 
 
 @functools.partial(jax.jit, donate_argnums=0)
@@ -99,9 +107,7 @@ def next_scores(
         tiles = len(table) // len(scores)
         oriented = Oriented(select(stack, member), *orientation(rotation[member], side == 0))
         arguments = oriented if rules is None else (oriented, Rule(*(part[edge, 1 - side] for part in rules)))
-        works.append(
-            tile_work(table, index, arguments, tiles)._replace(extra=grid, light=not grid and rules is None)
-        )
+        works.append(tile_work(table, index, arguments, tiles)._replace(extra=grid))
         places = rows_of((2 * edge + side)[:, None])[:, None] * tiles + np.arange(tiles)[:, None]
         targets.append(places.reshape(-1, *[2] * (rules is not None)))
     # An independence edge passes its inputs on.

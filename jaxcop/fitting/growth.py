@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxcop.base.runtime import float_type
-from jaxcop.base.sharding import fetch
+from jaxcop.base.sharding import fetch, off_mesh
 from jaxcop.fitting.conditioning import Group, in_slabs, next_scores, select
 from jaxcop.fitting.criteria import thinned
 from jaxcop.fitting.data import Data
@@ -90,7 +90,7 @@ def assemble(data: Data, trees: Sequence[Tree], given: Structure | None) -> Vine
     for number, key in enumerate(sorted(kinds)):
         edges, rotation, stack = jax.tree.map(lambda *parts: np.concatenate(parts), *kinds[key])
         numbers[edges], rotations[edges] = number, rotation
-        with jax.set_mesh(None):  # A model belongs to no mesh.
+        with off_mesh():
             stacks.append(jax.device_put(stack))
     rows = np.concatenate([np.zeros(0, int), *(tree.fitted.rows for tree in trees)])
     complete = np.all(rows == np.count_nonzero(data.weights.host))

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxcop.base.runtime import on_cpu, padded
-from jaxcop.fitting.batches import TILE
+from jaxcop.fitting.batches import LEAST_ROOM, TILE
 from jaxcop.numerics.binning import read
 from jaxcop.numerics.elementary import once
 from jaxcop.numerics.solver import Evaluation
@@ -18,7 +18,7 @@ from jaxcop.numerics.solver import Evaluation
 
 def room_for(rows: int) -> int:
     """Fits are slow to compile, so on a CPU one program serves an eightfold range of sizes."""
-    room = 4096 * 8 ** max(0, math.ceil(math.log2(rows / 4096) / 3))
+    room = LEAST_ROOM * 8 ** max(0, math.ceil(math.log2(rows / LEAST_ROOM) / 3))
     return room if on_cpu() and room <= 2**18 else rows
 
 

@@ -11,7 +11,7 @@ from jax import Array
 from scipy import special
 
 from jaxcop.base.runtime import float_type, jit_for_threads, parallel_map
-from jaxcop.base.sharding import BY_JOB, COPIED, fetch, laid_out
+from jaxcop.base.sharding import BY_JOB, COPIED, fetch, laid_out, off_mesh
 from jaxcop.fitting.batches import TILE, gathered, run_batches
 from jaxcop.fitting.conditioning import select, tile_work
 from jaxcop.fitting.polish import search_box
@@ -52,7 +52,7 @@ def _members(family: type[PairCopula]) -> PairCopula:
 
 def candidates(families: Sequence[type[PairCopula]]) -> list[Candidates]:
     if new := [family for family in families if (family, float_type()) not in _candidates]:
-        with jax.set_mesh(None):  # The tables outlive any mesh.
+        with off_mesh():
             _candidates.update(zip([(family, float_type()) for family in new], _tabulated(new), strict=True))
     return [_candidates[family, float_type()] for family in families]
 
