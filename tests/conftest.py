@@ -1,10 +1,12 @@
 import os
+import tempfile
 from pathlib import Path
 
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+CACHE = "JAXCOP_TEST_CACHE"
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -20,6 +22,16 @@ jax.config.update("jax_num_cpu_devices", 4)
 if jax.__version_info__ < (0, 11):
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
 jax.config.update("jax_disable_most_optimizations", True)
+
+
+def pytest_configure(config):
+    """The workers share what they compile, for this run only."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ[CACHE] = folder.name
+    jax.config.update("jax_compilation_cache_dir", os.environ[CACHE])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 @pytest.fixture(params=[64, 32], ids=["float64", "float32"])
@@ -54,5 +66,14 @@ def _release_programs():
 
 def pytest_collection_modifyitems(items):
     """Start the slowest files first, so that the workers finish together."""
-    slow = ["test_fit", "test_families", "test_gradients", "test_discrete", "test_select", "test_accuracy"]
+    slow = [
+        "test_manual",
+        "test_fit",
+        "test_properties",
+        "test_families",
+        "test_gradients",
+        "test_discrete",
+        "test_select",
+        "test_accuracy",
+    ]
     items.sort(key=lambda item: [*slow, item.path.stem].index(item.path.stem))

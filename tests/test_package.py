@@ -1,14 +1,9 @@
 import ast
-import re
-import runpy
 import subprocess
 import sys
+import textwrap
+import tomllib
 from pathlib import Path
-
-import jax
-import pytest
-
-from tests.cases import approx
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
@@ -41,26 +36,38 @@ def test_imports_point_only_to_earlier_layers():
                     assert LAYERS.index(layer) <= LAYERS.index(path.parent.name), path
 
 
-def test_import_changes_no_setting_and_starts_no_backend():
-    script = (
-        "import jax, optax; before = dict(jax.config.values); import jaxcop; "
-        "assert jax.config.values == before; "
-        "jax.config.update('jax_num_cpu_devices', 3); assert len(jax.devices('cpu')) == 3"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
+def run(script):
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)
 
 
-@pytest.mark.parametrize(
-    ("name", "wanted", "tolerance"),
-    [("copula_head", 0, 0.03), ("portfolio", 0.5, 0.03), ("bootstrap", 1, 0.15)],
-)
-def test_example_reaches_its_goal(name, wanted, tolerance):
-    with jax.enable_x64(False):
-        found = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]()
-    assert found == approx(wanted, abs=tolerance)
+def test_import_loads_nothing_and_no_module_changes_global_state():
+    run("""
+        import os, sys, warnings, jax, numpy as np, optax, scipy.special
+
+        def state():
+            numpy = np.geterr(), np.get_printoptions(), np.random.get_state()[2]
+            return dict(jax.config.values), dict(os.environ), warnings.filters[:], numpy
+
+        before, modules = state(), set(sys.modules)
+        import jaxcop
+        loaded = set(sys.modules) - modules
+        assert {name for name in loaded if name.startswith(("jax", "scipy", "narwhals"))} == {"jaxcop"}
+        from jaxcop import *
+        assert state() == before
+        assert not {"matplotlib", "numpyro", "pandas", "sklearn"} & set(sys.modules)
+        jax.config.update("jax_num_cpu_devices", 3)  # No backend has started.
+        assert len(jax.devices("cpu")) == 3
+    """)
 
 
-def test_links_between_pages_resolve():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), (page, target)
+def test_a_missing_extra_gives_the_line_that_installs_it():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert {"cuda", "tpu", "plot", "sklearn", "numpyro"} <= extras.keys()
+    run("""
+        import sys, jaxcop, pytest
+
+        sys.modules.update(matplotlib=None, sklearn=None, numpyro=None)
+        for name in ("plot", "sklearn", "numpyro"):
+            with pytest.raises(ImportError, match=f'pip install "jaxcop.{name}."'):
+                getattr(jaxcop, name)
+    """)

@@ -1,6 +1,3 @@
-import runpy
-from pathlib import Path
-
 import jax
 import numpy as np
 import optax
@@ -187,13 +184,6 @@ def test_kernel_vine_does_not_collapse_on_many_stocks():
         jc.fit_vine(u[::2], each, None).log_prob(u[1::2]).mean() for each in ("kernel", ["gaussian"])
     )
     assert kernel > 0.95 * gaussian > 0
-
-
-def test_quickstart(capsys):
-    with jax.enable_x64(False):
-        held_out = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "quickstart.py"))["main"]()
-    assert held_out > 35
-    assert "Vine copula on 30 variables" in capsys.readouterr().out
 
 
 U = RNG.uniform(size=(20, 3))
