@@ -2,9 +2,9 @@ site_name: jaxcop
 site_description: Fast, differentiable vine copulas on JAX
 strict: true
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
+  name: readthedocs
+  highlightjs: false
+  navigation_depth: 2
 hooks: [docs/hooks.py]
 exclude_docs: |
   *.py
@@ -17,7 +17,8 @@ validation:
   anchors: warn
   omitted_files: warn
   unrecognized_links: warn
-markdown_extensions: [tables, pymdownx.superfences, {toc: {permalink: true}}]
+extra_css: [site.css]
+markdown_extensions: [tables, pymdownx.superfences, {pymdownx.highlight: {noclasses: true}}]
 plugins:
   - search
   - mkdocstrings:

@@ -21,7 +21,7 @@ def main(picture: str | Path = "picture.png") -> None:
     panels = {
         "data": frame,
         "model.sample(...)": model.sample(key, len(frame)),
-        f"given {GIVEN} = 0.075": model.condition({GIVEN: 0.075}).sample(key, len(frame)),
+        "given a high fractal dimension": model.condition({GIVEN: 0.075}).sample(key, len(frame)),
     }
     figure = Figure((10, 3), layout="constrained")
     for number, (ax, (title, rows)) in enumerate(

@@ -56,12 +56,12 @@ class Distribution(distributions.Distribution):
         return not self.support.is_discrete
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        options = {"as_array": True} if isinstance(self.model, Joint) else {}
+        options: Any = {"as_array": True} if isinstance(self.model, Joint) else {}
         draws = self.model.sample(key, math.prod(sample_shape), **options)
         return draws.reshape(self.shape(sample_shape))
 
     @validate_sample
-    def log_prob(self, value: Any) -> Array:
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         # A joint model reads one row as a table of one.
         shape = jnp.broadcast_shapes(jnp.shape(value)[: jnp.ndim(value) - self.event_dim], self.batch_shape)
         return self.model.log_prob(value).reshape(shape)

@@ -26,7 +26,6 @@ def as_if_on_an_accelerator(monkeypatch):
         for name, module in list(sys.modules.items()):
             if name.startswith("jaxcop.") and "on_cpu" in vars(module):
                 monkeypatch.setattr(module, "on_cpu", lambda: False)
-        monkeypatch.setattr("jaxcop.fitting.batches.batch_size", lambda _: 16)
         jax.clear_caches()
 
     yield start
@@ -65,7 +64,6 @@ def test_rows_stay_on_the_device_and_transfers_do_not_grow_with_the_edges(
     as_if_on_an_accelerator, monkeypatch, criterion
 ):
     as_if_on_an_accelerator()
-    monkeypatch.setattr("jaxcop.fitting.batches.batch_size", lambda _: 128)
     trips, read = [], []
 
     def counted(function):

@@ -18,9 +18,10 @@ Z, E = RNG.normal(size=400), RNG.normal(size=400)
 
 
 def test_more_columns_than_rows():
-    u = gaussian_rows(0.5 + 0.5 * np.eye(24), 412)
-    vine = jc.fit_vine(jc.pseudo_obs(u[:12]))
-    assert vine.log_prob(u[12:]).mean() > 0
+    correlation = 0.7 + 0.3 * np.eye(24)
+    u, information = gaussian_rows(correlation, 420), -np.linalg.slogdet(correlation)[1] / 2
+    vine = jc.fit_vine(jc.pseudo_obs(u[:20]))
+    assert vine.log_prob(u[20:]).mean() > information / 3
     assert np.isfinite(vine.sample(KEY, 400)).all()
 
 

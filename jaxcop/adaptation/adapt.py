@@ -128,7 +128,8 @@ def adapt(
         alpha: A factor has changed if its p-value is at most this. For margins it rises where most have
             changed.
         permutations: Of each test.
-        margins, types, families, truncate: As in `fit`.
+
+    The other options are those of `fit`.
     """
     rng = host_generator(as_key(key))
     Interval(0, 1).check(alpha, "alpha")

@@ -125,7 +125,7 @@ class Empirical(Copula):
 
     def cdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """P(U <= u)."""
-        return self._over("_cdf", 1, *normal.checked_rows(u, self.dim, scale))
+        return self._over(type(self)._cdf, 1, *normal.checked_rows(u, self.dim, scale))
 
     def _describe(self) -> list[str]:
         return self._shown("ranks", "dof")

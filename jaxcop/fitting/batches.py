@@ -100,9 +100,17 @@ _programs = {
 }
 
 
-def batch_size(rows: int) -> int:
-    elements, most = (2**15, 16) if on_cpu() else (2**24, 2**24 // 4096)
-    return int(np.clip(2 ** int(np.log2(max(elements // rows, 1))), 1, most))
+def batch_size(work: Work) -> int:
+    """It follows from the table's shape wherever it can, so that all trees share their programs."""
+    elements, most = (2**15, 16) if on_cpu() else (2**24, 4096)
+    fitting = elements // ((work.room or work.table.shape[-1]) + work.extra)
+    size = min(2 ** max(fitting.bit_length() - 1, 0), most)
+    if on_cpu():
+        return size * (4 if work.light and not work.extra else 1) * devices()
+    # An accelerator spends as much on padding as on jobs.
+    needed = max(len(work.table) // 2, len(work.picks))
+    size = min(size, 1 << (needed - 1).bit_length())
+    return size + -size % devices()
 
 
 def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[tuple[slice, Any]]]:
@@ -112,9 +120,7 @@ def run_batches(works: Sequence[Work], compile_all: bool = False) -> list[list[t
     """
     pieces = []
     for number, work in enumerate(works):
-        jobs, size = len(work.picks), batch_size((work.room or work.table.shape[-1]) + work.extra)
-        size *= (4 if work.light and not work.extra else 1) * devices() if on_cpu() else 1
-        size += -size % devices()
+        jobs, size = len(work.picks), batch_size(work)
         # Smaller batches where full ones would leave cores idle, unless waking a thread would cost more.
         share = max(-(-jobs // cores()), 2048 // work.table.shape[-1], 1)
         stride = min(share, size) if on_cpu() and devices() == 1 and len(works) < cores() else size

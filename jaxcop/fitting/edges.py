@@ -108,7 +108,7 @@ def _lasting_share(gain: np.ndarray, cost: float, fee: float, rows: np.ndarray) 
     probably lucky, keeps little. The second is about the variance of the ranks' normal scores. It falls short
     of 1, which a copula can only explain as more dependence.
     """
-    garrote = np.clip((gain - fee) / np.maximum(gain + cost, cost), 0, 1)
+    garrote = np.clip((gain - fee / 2) / np.maximum(gain + cost, cost), 0, 1)
     return (garrote * np.maximum(1 - 6 / rows, 0.1)).astype(float_type())
 
 
@@ -274,6 +274,6 @@ def fit_edges(data: Edges, settings: Settings, compile_all: bool) -> FittedEdges
         if settings.shrinks and stack._parameters():
             stack = stack._shrunk(_lasting_share(gain[edges], _cost(type(stack)), fee, facts.rows[edges]))
         groups.append(Group(edges, group.rotation[members], stack))
-    return FittedEdges(
-        groups, float(np.sum(gain[kept] - fee * (gain[kept] > 0)) - fee), facts.rows, np.where(kept, gain, 0)
-    )
+    # An edge that passed by luck does harm, so a tree must do better than its edges' fees.
+    worth = float(np.sum(gain[kept] - 1.5 * fee * (gain[kept] > 0)) - fee)
+    return FittedEdges(groups, worth, facts.rows, np.where(kept, gain, 0))

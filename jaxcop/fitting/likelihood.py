@@ -39,10 +39,9 @@ class Weights(NamedTuple):
 
     @classmethod
     def of(cls, host: np.ndarray) -> "Weights":
-        tiled = RowWeights(
-            padded(host, [room_for(len(host))]), np.int32(np.flatnonzero(host)[-1] // TILE + 1)
-        )
-        return cls(host, *jax.device_put((host, tiled)), float(host.sum()))
+        tiles = np.int32(np.flatnonzero(host)[-1] // TILE + 1)
+        plain, *tiled = jax.device_put((host, padded(host, [room_for(len(host))]), tiles))
+        return cls(host, plain, RowWeights(*tiled), float(host.sum()))
 
 
 def sum_terms(terms: Callable[..., list[Array]], columns: Sequence[Array], shares: RowWeights) -> Array:

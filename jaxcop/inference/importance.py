@@ -39,14 +39,16 @@ def proposal(rng: np.random.Generator, walker: Walker, box: Span) -> Normal | No
     return fit._replace(spread=np.where(fit.spread == 1, 1, 1.1 * fit.spread))
 
 
-def weighted(walker: Walker, box: Span, narrow: Normal | None, white: Any, draws: bool) -> tuple[Any, Any]:
-    """Log-weights of shape (m, n) and scores, from standard normal points `white` of shape (n, d)."""
+def weighted(
+    walker: Walker, box: Span, narrow: Normal | None, white: Any, draws: bool, points: int = _FEWEST_POINTS
+) -> tuple[Any, Any]:
+    """Log-weights (m, n) and scores, from standard normal rows `white` (n, d), in sets of `points`."""
     xp = array_module()
     noise, correction = xp.broadcast_to(white, (len(box.high), *white.shape)), 0.0
     if narrow is not None:
         wide, own = narrow._replace(spread=np.maximum(narrow.spread, 1)), np.asarray(white)[:, walker.active]
         # Runs of Sobol points are even in themselves, so each part of the mixture takes a run.
-        defends = (np.arange(len(own)) // (_POINTS_FOR_MANY // _DEFENCE) % _DEFENCE == 0)[:, None]
+        defends = (np.arange(len(own)) // (min(points, _FEWEST_POINTS) // _DEFENCE) % _DEFENCE == 0)[:, None]
         x, noise = np.where(defends, wide.colour(own), narrow.colour(own)), np.array(noise)
         noise[..., walker.active] = x
         mixed = np.logaddexp(narrow.log_prob(x) + math.log(_DEFENCE - 1), wide.log_prob(x)) - math.log(
@@ -65,7 +67,10 @@ def _mean_density(
     white = xp.asarray(sobol_scores(jax.random.split(key, _REPEATS), points, len(walker.active)))
     parts = blocks(_REPEATS, len(box.high) * white[0].size)
     log_weights = xp.concatenate(
-        [weighted(walker, box, narrow, white[part].reshape(-1, white.shape[-1]), False)[0] for part in parts],
+        [
+            weighted(walker, box, narrow, white[part].reshape(-1, white.shape[-1]), False, points)[0]
+            for part in parts
+        ],
         axis=1,
     )
     shift = xp.maximum(log_weights.max(axis=1, keepdims=True), -normal.far())

@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import functools
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -180,3 +180,28 @@ def check_text(name: Hashable, raw: Raw) -> None:
             f"column {name!r} looks like an identifier: its {len(present)} values have {len(labels)} "
             f"different texts, such as {labels[0]!r}. Leave it out. {remedy}"
         )
+
+
+class ByName(Sequence[Any]):
+    """One item for each column. Index it by name or, failing that, by position."""
+
+    def __init__(self, schema: Schema, items: Sequence[Any]) -> None:
+        self._schema, self._items = schema, tuple(items)
+
+    def __getitem__(self, key: Any) -> Any:
+        by_position = isinstance(key, slice) or (
+            isinstance(key, int | np.integer) and key not in self._schema.names
+        )
+        return self._items[key if by_position else self._schema.index(key)]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def items(self) -> Iterator[tuple[Hashable, Any]]:
+        return zip(self._schema.names, self._items, strict=True)
+
+    def __repr__(self) -> str:
+        return repr(dict(self.items()))

@@ -68,7 +68,9 @@ def fit(
         target: A column to predict. The vine is built for that, and leaves out features that do not help.
         criterion: `"aic"` or `"bic"`, for choosing margins and comparing copulas.
         families: As in `fit_vine`. `"auto"` is `"all"` or, with a target, `"kernel"`, which predicts better.
-        truncate, structure, progress: As in `fit_vine`. A structure counts the columns from 0.
+        truncate: As in `fit_vine`.
+        structure: As in `fit_vine`. It counts the columns from 0.
+        progress: As in `fit_vine`.
     """
     require_eager("fit")
     as_choice(criterion, "criterion", CRITERIA)

@@ -1,7 +1,7 @@
 """The joint model."""
 
 import functools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import jax
@@ -23,7 +23,7 @@ from jaxcop.inference.evidence import GIVEN, INTERVAL, Walker
 from jaxcop.inference.importance import Estimate
 from jaxcop.inference.regression import Along
 from jaxcop.joint import prediction, stacking
-from jaxcop.joint.columns import Column, Schema
+from jaxcop.joint.columns import ByName, Column, Schema
 from jaxcop.joint.frames import Source
 from jaxcop.joint.report import Report, summarise
 from jaxcop.margins import Custom, Margin, Shifted
@@ -35,31 +35,6 @@ from jaxcop.vine import queries
 from jaxcop.vine.atoms import PROBES, Atoms
 from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure
-
-
-class ByName(Sequence[Any]):
-    """One item for each column. Index it by name or, failing that, by position."""
-
-    def __init__(self, schema: Schema, items: Sequence[Any]) -> None:
-        self._schema, self._items = schema, tuple(items)
-
-    def __getitem__(self, key: Any) -> Any:
-        by_position = isinstance(key, slice) or (
-            isinstance(key, int | np.integer) and key not in self._schema.names
-        )
-        return self._items[key if by_position else self._schema.index(key)]
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._items)
-
-    def items(self) -> Iterator[tuple[Hashable, Any]]:
-        return zip(self._schema.names, self._items, strict=True)
-
-    def __repr__(self) -> str:
-        return repr(dict(self.items()))
 
 
 def type_of(margin: Margin) -> str:

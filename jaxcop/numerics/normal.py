@@ -129,7 +129,7 @@ def checked_rows(data: Any, width: int | None, scale: Scale) -> tuple[Any, bool]
     return _host_scores(u).astype(float_type()), True
 
 
-def checked_shards(data: Array, width: int | None, scale: Scale) -> tuple[Array, bool]:
+def checked_shards(data: Any, width: int | None, scale: Scale) -> tuple[Array, bool]:
     """`checked_rows` for a sharded array, which stays where it is."""
     with jax.set_mesh(mesh_for(data)):
         fits = data.ndim and data.size and width in (None, data.shape[-1])

@@ -21,7 +21,7 @@ from jaxcop.vine import machine
 from jaxcop.vine.layout import Layout
 from jaxcop.vine.linear import apply_matrix
 from jaxcop.vine.machine import Form, Noise, Rows, State, Steps
-from jaxcop.vine.schedule import Operation, block_width, noise_tile, schedule
+from jaxcop.vine.schedule import Operation, block_width, most_steps, noise_tile, schedule
 from jaxcop.vine.structure import count_edges
 from jaxcop.vine.tasks import DRAW, Job, result_width, tasks_for, uses_spans
 
@@ -130,7 +130,7 @@ class _Scheduled(Program):
         inputs = self._room(len(tasks_for(layout, job).seeds))
         self.spans = uses_spans(layout, job)
         self.slots = max(bucket(plan.slots), bucket(inputs), bucket(3 * room + plan.places.shape[-1]))
-        length = (4 * edges + 2 * room if self.spans else 2 * edges) + 1
+        length = most_steps(4 * edges + 2 * room if self.spans else 2 * edges, plan.places.shape[-1]) + 1
         steps = (padded(part, [length]) for part in (plan.operation, plan.places, plan.settings))
         self.steps = jax.device_put(Steps(*steps))
         self.results = jax.device_put(padded(plan.results.astype(np.int32), [self._room(len(plan.results))]))

@@ -166,9 +166,8 @@ class Vine(Multivariate):
             return self._on_spans(job, normal.checked_spans(u, lower, self.dim, scale), None, gives_scores)
         if job != "inverse":
             self._require_points()
-        rows, are_scores = (normal.checked_shards if is_sharded(u) else normal.checked_rows)(
-            u, self.dim, scale
-        )  # pyright: ignore
+        check = normal.checked_shards if is_sharded(u) else normal.checked_rows
+        rows, are_scores = check(u, self.dim, scale)
         return self._run(job, Rows(rows, are_scores), self._broadcast_rows(rows.shape[:-1]), gives_scores)
 
     def _require_points(self) -> None:

@@ -12,6 +12,8 @@ from jaxcop.vine.layout import Layout
 from jaxcop.vine.structure import Structure
 from jaxcop.vine.tasks import DRAW, Job, Slice, Tasks, Walk, result_rows, tasks_for
 
+_EMPTIEST = 8
+
 
 class Operation(NamedTuple):
     stack: int  # One past the last means finding atoms, and `DRAW` drawing inside a span.
@@ -86,6 +88,11 @@ def block_width(structure: Structure, rows: int) -> int:
     return 2 ** int(np.log2(max(1, min(elements // rows, bucket(structure.dim) // share))))
 
 
+def most_steps(tasks: int, width: int) -> int:
+    """A schedule whose wide blocks would be emptier than this takes narrower ones."""
+    return tasks if width <= _EMPTIEST else _EMPTIEST * tasks // width
+
+
 def noise_tile(n: int) -> int:
     """Of n rows, how many are drawn with one key. Every chunk is a multiple of it."""
     return 8 if n <= 8 else 64 if n <= 64 else 256
@@ -111,8 +118,8 @@ def _schedule(layout: Layout, job: Job, width: int) -> Schedule:
     traits = tasks.inverts, given, (own & ~tasks.inverts) | tasks.boxed
     present, kinds = np.unique(8 * stack + np.dot([4, 2, 1], traits), return_inverse=True)
     blocks = _blocks(tasks, kinds.tolist(), width)
-    if width >= 16 and 8 * len(kinds) < width * len(blocks):  # Few tasks are ready at once, as along a path.
-        return _schedule(layout, job, width // 8)
+    if len(blocks) > most_steps(len(kinds), width):  # Few tasks are ready at once, as along a path.
+        return _schedule(layout, job, width // _EMPTIEST)
     slot, slots = _allocate(tasks, blocks)
     # A block is filled up with copies of its first task, which keep nothing.
     task = np.array([block + block[:1] * (width - len(block)) for block in blocks], int).reshape(-1, width)

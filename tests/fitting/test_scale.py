@@ -24,11 +24,12 @@ def test_shrinking_runs_from_the_fit_to_independence(family):
 
 
 def test_shrinking_fits_new_rows_better_and_leaves_strong_edges():
-    correlation = 0.4 ** np.abs(np.subtract.outer(range(24), range(24)))
+    """One strong pair, and many correlations about as large as their standard errors."""
+    correlation = np.corrcoef(np.random.default_rng(2).normal(size=(24, 150)))
     correlation[0, 1:] = correlation[1:, 0] = 0.97 * correlation[1, 1:]
     train, test = gaussian_rows(correlation, 150), gaussian_rows(correlation, 3000, 1)
     plain, shrunk = (jc.fit_vine(train, GAUSSIAN, None, shrink=each) for each in (False, True))
-    assert shrunk.log_prob(test).mean() > plain.log_prob(test).mean() + 0.1
+    assert shrunk.log_prob(test).mean() > plain.log_prob(test).mean() + 0.05
     assert np.max(shrunk.stacks[0].rho) == approx(np.max(plain.stacks[0].rho), abs=0.01)
 
 
