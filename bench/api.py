@@ -14,13 +14,14 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from matplotlib import pyplot as plt
 
 import jaxcop as jc
 from bench.run import seconds
 
 SIZES = (1, 1000, 1_000_000)
-# A size is skipped if the one before it predicts more than this many seconds.
-_PATIENCE = 25
+# The last size is cut by tens until the others predict no more than this many seconds.
+_PATIENCE = 10
 KEY = jax.random.key(0)
 Call = tuple[str, Callable[[int], Any]]
 
@@ -53,7 +54,8 @@ def calls(folder: Path) -> Iterator[Call]:
     yield "fit_pair", lambda n: jc.fit_pair(some(u, n)[:, :2])
     yield "fit_vine", lambda n: jc.fit_vine(some(u, n), progress=False)
     vine = jc.fit_vine(u[:1000], progress=False)
-    for name in ("log_prob", "rosenblatt", "inverse_rosenblatt", "cdf"):
+    yield "Vine.cdf, a hundredth of the rows", lambda n: vine.cdf(u[: -(-n // 100)])
+    for name in ("log_prob", "rosenblatt", "inverse_rosenblatt"):
         yield f"Vine.{name}", lambda n, name=name: getattr(vine, name)(u[:n])
     yield "Vine.sample", lambda n: vine.sample(KEY, n)
     yield "refit", lambda n: jc.refit(vine, some(u, n))
@@ -80,6 +82,16 @@ def calls(folder: Path) -> Iterator[Call]:
     yield "scenarios.generate, 50", lambda n: jc.scenarios.generate(KEY, some(frame, n), 50)
     yield "diagnostics.kendall", lambda n: jc.diagnostics.kendall(some(frame, n))
     yield "diagnostics.spearman", lambda n: jc.diagnostics.spearman(some(frame, n))
+    yield "diagnostics.tail_dependence", lambda n: jc.diagnostics.tail_dependence(some(frame, n))
+    for name in ("worst_edges", "simplifying_assumption"):
+        yield f"diagnostics.{name}", lambda n, name=name: getattr(jc.diagnostics, name)(vine, some(u, n))
+    yield "diagnostics.vuong", lambda n: jc.diagnostics.vuong(vine, copula, some(u, n))
+    yield "plot.cobweb", lambda n: plt.close(jc.plot.cobweb(some(frame, n)).figure)
+    yield "specify.vine (no rows)", lambda _: jc.specify.vine({("a", "b"): 0.8, ("b", "c"): 0.5})
+    yield (
+        "to, from_vinecopulib (no rows)",
+        lambda _: jc.interop.from_vinecopulib(jc.interop.to_vinecopulib(vine)),
+    )
     yield "Joint.probability (no rows)", lambda _: model.probability(KEY, {"a": (5, None), "b": (2, None)})
     yield (
         "save, load (no rows)",
@@ -105,12 +117,12 @@ def main() -> None:
                 continue
             cells, warm = [], []
             for n in SIZES[:1] if "no rows" in name else SIZES:
-                if len(warm) == 2 and (warm[1] - warm[0]) * n / SIZES[1] > _PATIENCE:
-                    cells.append(f"{seconds(_time(call, n // 50))} for {n // 50:,}")
-                    continue
-                first = _time(call, n)
-                warm.append(min(_time(call, n) for _ in range(1 if n == SIZES[-1] else 3)))
-                cells.append(f"{seconds(first)} / {seconds(warm[-1])}")
+                rows = n
+                while len(warm) == 2 and (warm[1] - warm[0]) * rows / SIZES[1] > _PATIENCE and rows > 10_000:
+                    rows //= 10
+                first = _time(call, rows)
+                warm.append(min(_time(call, rows) for _ in range(1 if n == SIZES[-1] or first > 3 else 3)))
+                cells.append(f"{seconds(first)} / {seconds(warm[-1])}" + f" for {rows:,}" * (rows < n))
             print(f"| {name} | " + " | ".join(cells + [""] * (len(SIZES) - len(cells))) + " |", flush=True)
 
 

@@ -94,7 +94,7 @@ ROWS = [
         Row(f"scale: six, {trees} trees", scale.large_fit, shape, ("six", trees), False)
         for shape, trees in [((300, 1257), 3), ((3000, 1257), 3), ((300, 12_570), 3), ((300, 1257), 30)]
     ),
-    Row("scale: six, 3 trees", scale.large_fit, (30_000, 1257), ("six", 3), False, True),
+    Row("scale: six, 3 trees", scale.large_fit, (30_000, 1257), ("six", 3), False, once=True),
     *(
         Row(
             "scale: default", scale.corner_fit, shape, ("all", "auto"), True, True, scale.corner_factor(shape)

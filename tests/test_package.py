@@ -64,9 +64,10 @@ def test_a_missing_extra_gives_the_line_that_installs_it():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert {"cuda", "tpu", "plot", "sklearn", "numpyro"} <= extras.keys()
     run("""
-        import sys, jaxcop, pytest
+        import pydoc, sys, jaxcop, pytest
 
         sys.modules.update(matplotlib=None, sklearn=None, numpyro=None)
+        assert "fit_vine" in pydoc.render_doc(jaxcop)
         for name in ("plot", "sklearn", "numpyro"):
             with pytest.raises(ImportError, match=f'pip install "jaxcop.{name}."'):
                 getattr(jaxcop, name)

@@ -87,7 +87,7 @@ class Stars(Chooser):
     def __init__(self, dim: int, target: int, criterion: Criterion) -> None:
         self.outputs, self.criterion = np.r_[target, np.delete(np.arange(dim), target)], criterion
 
-    def _star(self, root: int) -> np.ndarray:
+    def _star(self, root: int | np.integer) -> np.ndarray:
         others = self.outputs[self.outputs != root]
         return np.c_[0 * others + root, others]
 

@@ -1,6 +1,6 @@
 """`fit`: from a table to a joint model."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from jaxcop.margins import Custom, Margin
 from jaxcop.margins.custom import is_distribution
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Span
+from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure
 
 _TYPES = ("continuous", "integer", "ordinal", "categorical", "discrete")
@@ -51,6 +52,9 @@ def fit(
     families: str | Sequence[str] = "auto",
     truncate: Literal["auto"] | int | None = "auto",
     structure: Structure | None = None,
+    shrink: bool | None = None,
+    resume: Vine | None = None,
+    callback: Callable[[Vine], Any] | None = None,
     progress: bool = True,
 ) -> Joint:
     """Fit a margin to each column of a table, and then a copula to them all.
@@ -70,6 +74,9 @@ def fit(
         families: As in `fit_vine`. `"auto"` is `"all"` or, with a target, `"kernel"`, which predicts better.
         truncate: As in `fit_vine`.
         structure: As in `fit_vine`. It counts the columns from 0.
+        shrink: As in `fit_vine`.
+        resume: As in `fit_vine`. The margins are fitted again.
+        callback: As in `fit_vine`.
         progress: As in `fit_vine`.
     """
     require_eager("fit")
@@ -97,9 +104,8 @@ def fit(
         if name != "vine":
             return fit_copula(spans.high, name, spans.low, scale="normal")
         low, high = vine_spans(spans)
-        return fit_vine(
-            high, families, truncate, structure, lower=low, scale="normal", progress=progress, **aims
-        )
+        options: Any = {"shrink": shrink, "resume": resume, "callback": callback, "progress": progress}
+        return fit_vine(high, families, truncate, structure, lower=low, scale="normal", **options, **aims)
 
     complete = ~np.isnan(rows).any(axis=1)
     if len(names) > 1 and not complete.any():

@@ -73,6 +73,14 @@ def test_an_interrupted_fit_goes_on_to_the_same_vine(options, tmp_path):
         np.testing.assert_array_equal(resumed.stacks[0].rho, whole.stacks[0].rho)
 
 
+def test_a_joint_fit_goes_on_too():
+    seen = []
+    whole = jc.fit(CHAIN, "normal", families=GAUSSIAN, callback=seen.append)
+    resumed = jc.fit(CHAIN, "normal", families=GAUSSIAN, resume=seen[0], callback=(later := []).append)
+    assert len(later) == len(seen) - 1
+    np.testing.assert_array_equal(resumed.log_prob(CHAIN), whole.log_prob(CHAIN))
+
+
 def test_a_vine_of_another_fit_is_not_resumed():
     vine = jc.fit_vine(CHAIN, GAUSSIAN, 1)
     for options, message in [
