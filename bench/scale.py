@@ -9,15 +9,15 @@ import pyvinecopulib as pv
 from bench.data import CORES, draws, factor_rows, random_vine, ranked_table, train_and_test
 from bench.jobs import FAMILIES, Job, fit, libraries, peer_controls
 
-# Of the peer's Gaussian, kernel, six, all and all with mBICV: the two that fit each table best.
+# Of the peer's Gaussian, kernel, six, all and all with mBICV: those that fit each table best on one split.
 RIVALS = {
-    "abalone": ["all", "mbicv"],
+    "abalone": ["all"],
     "uranium": ["six", "all"],
     "dax": ["six", "all"],
-    "wdbc": ["six", "all"],
-    "magic": ["kernel", "all"],
+    "wdbc": ["six"],
+    "magic": ["kernel"],
     "concrete": ["kernel", "all"],
-    "stocks": ["six", "mbicv"],
+    "stocks": ["mbicv"],
 }
 _SPLITS = 3
 # The peer would take more than a day on the largest tables, so it gets this corner of them.
@@ -25,7 +25,7 @@ _CORNER = 5000, 10
 
 
 def best_default(ours: bool, folder: Path, source: str) -> Job:
-    """The score is the held-out mean log-density over three splits; for the peer, at its better setting."""
+    """The score is the held-out mean log-density over three splits; for the peer, at its best setting."""
     splits = [train_and_test(source, folder, seed) for seed in range(_SPLITS)]
     if ours:
         jc = libraries()[1]

@@ -14,7 +14,7 @@ from jaxcop.margins import Margin
 
 def _log_probs(model: Model, data: Any, options: dict[str, Any], caller: str) -> Array:
     log_prob = model.log_prob(data, **options)
-    if is_traced(log_prob) or not (missing := np.isnan(log_prob)).any():
+    if is_traced(log_prob) or not (missing := np.isnan(np.asarray(log_prob))).any():
         return log_prob
     if not isinstance(model, Margin):
         complete_rows(missing.ravel(), caller)

@@ -158,7 +158,7 @@ def complete(correlation: Any) -> np.ndarray:
         return matrix
     # Name the first entry that those before it leave no room for.
     partial = np.where(np.eye(len(stated), dtype=bool), 1, np.nan)
-    for j, i in np.argwhere(np.tril(~np.isnan(stated), -1)):
+    for j, i in np.argwhere(np.tril(~np.isnan(stated), -1)).tolist():
         partial[i, j] = partial[j, i] = stated[i, j]
         if _completed(partial) is None:
             low, high = _range(partial, i, j)
