@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import optax
 from jax.typing import ArrayLike
+from tqdm import tqdm
 
 from jaxcop.base.inputs import Scale, as_choice, as_count
 from jaxcop.base.sharding import spread
@@ -107,8 +108,6 @@ def fit_vine(
         Interrupted: On Ctrl-C. It holds the finished trees.
         MemoryError: Before any work, if the fit cannot fit in memory.
     """
-    from tqdm.auto import tqdm
-
     require_eager("Choosing families")
     kinds, automatic = as_families(families), isinstance(truncate, str)
     if shrink not in (None, True, False):
