@@ -1,4 +1,3 @@
-import gc
 import os
 import tempfile
 from pathlib import Path
@@ -23,9 +22,8 @@ jax.config.update("jax_num_cpu_devices", 4)
 if jax.__version_info__ < (0, 11):
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
 jax.config.update("jax_disable_most_optimizations", True)
-# Tracing spends a tenth of its time on source locations, and as much on collecting garbage.
+# Source locations take a tenth of the time of lowering.
 jax.config.update("jax_traceback_in_locations_limit", 0)
-gc.set_threshold(200_000, 50, 100)
 
 
 def pytest_configure(config):
@@ -66,7 +64,6 @@ def _release_programs():
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_text().count("\n") > 35_000:
         jax.clear_caches()
-        gc.collect()
 
 
 def pytest_collection_modifyitems(items):
