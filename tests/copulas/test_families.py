@@ -28,6 +28,7 @@ every_member = pytest.mark.parametrize("copula", MEMBERS, ids=lambda copula: cop
 
 
 @pytest.mark.parametrize("family", GENERATORS, ids=lambda family: family.__name__)
+@pytest.mark.slow
 def test_archimedean_against_mpmath(family, bits):
     rng, (phi, psi) = np.random.default_rng(0), GENERATORS[family]
     u = special.expit(rng.normal(size=(4, 12)) + np.array([[0], [2], [-20], [20]]))
