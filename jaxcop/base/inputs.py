@@ -2,7 +2,8 @@
 
 import contextlib
 import operator
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import jax
@@ -82,6 +83,31 @@ def as_columns(data: Any, name: str) -> tuple[Any, tuple[int, ...]]:
     if hasattr(data, "columns") and len(set(data.columns)) == table.shape[1]:
         return [as_numbers(data[column], name) for column in data.columns], array.shape
     return table.T, array.shape
+
+
+def aligned(columns: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """The columns with any pandas series on one index, as `pandas.DataFrame` would join them."""
+    pandas = sys.modules.get("pandas")
+    series = {
+        name: column for name, column in columns.items() if pandas and isinstance(column, pandas.Series)
+    }
+    indexes = [column.index for column in series.values()]
+    if pandas is None or all(index.equals(indexes[0]) for index in indexes):
+        return columns
+    for name, column in series.items():
+        if not column.index.is_unique:
+            raise ValueError(
+                f"column {name!r} repeats a label in its index, and the columns' indexes differ, so their rows "
+                "cannot be matched. To join them by position, pass each as series.to_numpy()."
+            )
+    index = pandas.DataFrame(series).index
+
+    def on_index(column: Any) -> Any:
+        # A gap would turn plain integers into floats, which hold only 53 bits of them.
+        gains_gaps = len(column) < len(index) and column.dtype.kind in "iub"
+        return (column.convert_dtypes() if gains_gaps else column).reindex(index)
+
+    return {**columns, **{name: on_index(column) for name, column in series.items()}}
 
 
 def as_rows(data: Any, width: int | None, name: str) -> Any:

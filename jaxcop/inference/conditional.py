@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.inputs import Scale, as_count, as_key, as_numbers, is_normal
+from jaxcop.base.inputs import Scale, aligned, as_count, as_key, as_numbers, is_normal
 from jaxcop.base.model import Model
 from jaxcop.base.module import Module, static
 from jaxcop.base.parameters import Interval
@@ -87,7 +87,7 @@ class Multivariate(Model):
                 "Parameters that vary by row cannot be conditioned. Use jax.vmap over the models."
             )
         xp, modes, limits, spans = array_module(), [FREE] * self.dim, {}, {}
-        for name, value in evidence.items():
+        for name, value in aligned(dict(evidence.items())).items():
             j, mode = self._index(name), INTERVAL if isinstance(value, tuple) else GIVEN
             if mode == INTERVAL and len(value) != 2:
                 raise ValueError(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from jaxcop.base.inputs import as_numbers
+from jaxcop.base.inputs import aligned, as_numbers
 
 _DATES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
@@ -31,6 +31,12 @@ class Raw(NamedTuple):
     labels: list[Any] | None = None
     storage: Storage = Storage()
 
+    def observed(self) -> np.ndarray:
+        """The values, or the labels themselves with None in the gaps."""
+        if self.labels is None:
+            return self.values
+        return np.fromiter([*self.labels, None], object)[np.nan_to_num(self.values, nan=-1).astype(int)]
+
 
 class Source:
     """A table whose columns are read when they are asked for, since the others may hold anything."""
@@ -42,7 +48,7 @@ class Source:
             isinstance(data, Mapping) or hasattr(data, "columns") or nw.dependencies.is_into_dataframe(data)
         )
         if isinstance(data, Mapping):
-            self.columns = {name: _as_column(values) for name, values in data.items()}
+            self.columns = {name: _as_column(values) for name, values in aligned(data).items()}
             if len({column.shape for column in self.columns.values()}) > 1:
                 shapes = {name: column.shape for name, column in self.columns.items()}
                 raise ValueError(f"The columns must have one length, but their shapes are {shapes}.")
@@ -79,35 +85,56 @@ class Source:
         return raw
 
     def filled(self, columns: Mapping[Hashable, tuple[np.ndarray, Storage]]) -> Any:
-        """A copy whose gaps in these columns take the given values. A storage serves where the own one
-        cannot.
+        """A copy whose gaps in these columns take the given values. Every other value stays as it is.
+
+        The storage that comes with a column serves where it has no values, and so no dtype of its own.
         """
-        merged, storages = [], []
-        for name, (new, storage) in columns.items():
-            raw = self.read(name)
-            gaps = np.isnan(raw.values)
-            old = (
-                raw.values
-                if raw.labels is None
-                else np.fromiter([*raw.labels, None], object)[np.where(gaps, -1, raw.values).astype(int)]
-            )
-            merged.append(np.where(gaps, new, old))
-            declared = raw.storage.categories
-            if declared is not None:
-                declared = tuple(dict.fromkeys([*declared, *new[gaps]]))
-            storages.append(storage if gaps.all() else raw.storage._replace(categories=declared))
+        new = {name: self._filled_column(name, *given) for name, given in columns.items()}
         if self.library is None:
-            return dict(self.data) | dict(zip(columns, merged, strict=True))
+            return {**aligned(self.data), **new}
         frame = nw.from_native(self.data, eager_only=True).clone()
-        if not columns:
-            return frame.to_native()
-        new = write_frame(self.library, list(columns), merged, storages)
         if not frame.implementation.is_pandas_like():
-            return frame.with_columns(*nw.from_native(new, eager_only=True).iter_columns()).to_native()
+            return frame.with_columns(
+                nw.from_native(each, series_only=True) for each in new.values()
+            ).to_native()
         result = frame.to_native()
-        for name in columns:
-            result[name] = new[name].set_axis(result.index)
+        for name, column in new.items():
+            result[name] = column
         return result
+
+    def _filled_column(self, name: Hashable, values: np.ndarray, fitted: Storage) -> Any:
+        column = self.columns[name]
+        raw = self.read(name)
+        gaps = np.isnan(raw.values)
+        merged = np.where(gaps, values, raw.observed())
+        if not isinstance(column, nw.Series):
+            return with_observed(self.data[name], gaps, merged)
+
+        storage = fitted if gaps.all() else raw.storage
+        if storage.categories is not None:
+            storage = storage._replace(categories=tuple(dict.fromkeys([*storage.categories, *values[gaps]])))
+        # Numbers have passed through float64, which cannot hold every integer or decimal.
+        restores = raw.labels is None and not gaps.all()
+        library = column.implementation.to_native_namespace()
+        if column.implementation.is_pandas_like():
+            old = column.to_native()
+            new = _pandas_series(library, merged, storage).set_axis(old.index).rename(old.name)
+            return old.mask(gaps, new) if restores else new
+        new = _series(library, column.name, merged, storage)
+        if restores:
+            new = new.cast(column.dtype).zip_with(nw.new_series("", gaps, backend=library), column)
+        return new.to_native()
+
+
+def with_observed(given: Any, gaps: np.ndarray, merged: np.ndarray) -> np.ndarray:
+    """`merged` or, if float64 has changed a value that was `given`, an array that holds them as they were."""
+    if getattr(given, "dtype", None) in (np.float16, np.float32, np.float64):
+        return merged
+    exact = np.array(given, object).reshape(merged.shape)
+    if np.all(exact[~gaps] == merged[~gaps].astype(object)):
+        return merged
+    exact[gaps] = merged[gaps]
+    return exact
 
 
 def _as_column(values: Any) -> Any:

@@ -24,7 +24,7 @@ from jaxcop.inference.importance import Estimate
 from jaxcop.inference.regression import Along
 from jaxcop.joint import prediction, stacking
 from jaxcop.joint.columns import ByName, Column, Schema
-from jaxcop.joint.frames import Source
+from jaxcop.joint.frames import Source, with_observed
 from jaxcop.joint.report import Report, summarise
 from jaxcop.margins import Custom, Margin, Shifted
 from jaxcop.numerics import normal
@@ -197,8 +197,11 @@ class Joint(Multivariate):
         filled = prediction.fill(self, rows.reshape(-1, self.dim), None if key is None else as_key(key))
         if not (source := Source(data)).named:
             known = as_numbers(data, "data")
-            whole = np.where(np.isnan(known), self._decode(filled.reshape(rows.shape), True), known)
-            return jax.device_put(whole) if isinstance(data, jax.Array) else whole
+            gaps = np.isnan(known)
+            whole = np.where(gaps, self._decode(filled.reshape(rows.shape), True), known)
+            if isinstance(data, jax.Array):
+                return jax.device_put(whole) if gaps.any() else data
+            return with_observed(data, gaps, whole)
         parts = zip(
             self.schema.keys(source).values(),
             self.schema.columns,
