@@ -9,12 +9,14 @@ from scipy import stats
 
 import jaxcop as jc
 from jaxcop import pairs
+from jaxcop.margins.registry import FAMILIES as MARGINS
 from jaxcop.pairs.registry import FAMILIES, STATED
 from jaxcop.storage.files import _checksum
 from tests.cases import KEY, TYPICAL, approx, member, random_vine, v_shaped_rows
 from tests.margins.cases import CONTINUOUS, COUNTS, OTHERS
 
 FIXTURES = Path(__file__).parent / "fixtures"
+OUTPUTS = json.loads((FIXTURES / "v2_outputs.json").read_text())
 U = np.random.default_rng(0).uniform(size=(100, 5))
 
 
@@ -70,6 +72,22 @@ def test_files_of_format_2_still_open():
     assert model.log_prob({"time": 1.7e9 + 1, "count": 2, "kind": "a"}) == approx([-3.551591], abs=1e-6)
     assert str(model.sample(KEY, 3).dtypes.tolist()[1]) == "int64"
     assert "Poisson" in str(model)
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_every_family_of_format_2_keeps_its_densities_and_draws(name):
+    """Version 0.3.0 wrote these files and their outputs. They must never be rewritten."""
+    model, expected = jc.load(FIXTURES / "v2" / f"{name}.json"), OUTPUTS[name]
+    np.testing.assert_allclose(model.sample(jax.random.key(7), 5), expected["draws"], rtol=1e-9)
+    np.testing.assert_allclose(model.log_prob(np.array(expected["draws"])), expected["log_prob"], atol=1e-9)
+    with jax.enable_x64(False):
+        draws = jc.load(FIXTURES / "v2" / f"{name}.json").sample(jax.random.key(7), 5)
+    np.testing.assert_allclose(draws, expected["draws32"], rtol=1e-4, atol=1e-5)
+
+
+def test_the_fixtures_cover_every_family():
+    kinds = {"pair": FAMILIES, "margin": MARGINS, "copula": jc.copulas.FAMILIES}
+    assert {f"{kind}_{name}" for kind, families in kinds.items() for name in families} <= OUTPUTS.keys()
 
 
 def test_every_margin_and_copula_round_trips(tmp_path):
