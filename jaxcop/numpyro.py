@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcop.base.extras import extra
-from jaxcop.base.model import Model
+from jaxcop.core.extras import extra
+from jaxcop.core.model import Model
 from jaxcop.joint.model import Joint
 from jaxcop.margins import Margin, Shifted
 from jaxcop.margins.wrappers import Wrapper

@@ -7,10 +7,10 @@ import jax
 import narwhals as nw
 import numpy as np
 
-from jaxcop.base.extras import extra
-from jaxcop.base.inputs import FEWEST_ROWS
+from jaxcop.core.extras import extra
+from jaxcop.core.inputs import FEWEST_ROWS
+from jaxcop.data.frames import Source
 from jaxcop.joint.fit import fit
-from jaxcop.joint.frames import Source
 from jaxcop.joint.model import Joint
 
 with extra("sklearn"):

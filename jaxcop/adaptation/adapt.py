@@ -2,31 +2,34 @@
 
 import dataclasses
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
 from jaxcop.adaptation import mmd
-from jaxcop.base.inputs import as_count, as_key
-from jaxcop.base.parameters import Interval
-from jaxcop.base.runtime import padded, parallel_map
-from jaxcop.base.tables import Listed, Summary, Table
-from jaxcop.fitting.arguments import as_families
-from jaxcop.fitting.conditioning import both_ends, next_scores
-from jaxcop.fitting.data import Data, as_data
-from jaxcop.fitting.edges import Settings
-from jaxcop.fitting.growth import Tree, assemble, fit_tree
+from jaxcop.core.inputs import as_count, as_key
+from jaxcop.core.parameters import Interval
+from jaxcop.core.tables import Listed, Summary, Table
+from jaxcop.data.frames import Source
+from jaxcop.execution.choice import choose_for_fit, on_the_host
+from jaxcop.execution.maps import map_values
+from jaxcop.execution.threads import map_threads
+from jaxcop.fitting.arguments import as_families, as_vine
+from jaxcop.fitting.pairs.edges import Settings
+from jaxcop.fitting.pairs.group import both_ends
+from jaxcop.fitting.vines.assembly import assemble
+from jaxcop.fitting.vines.data import CheckedRows, Data
+from jaxcop.fitting.vines.growth import Tree, climb, fit_tree, pass_on
+from jaxcop.fitting.vines.trees import Fixed
 from jaxcop.joint import prediction, stacking
 from jaxcop.joint.fit import described, fit, fit_margins, pair_families, read_table, vine_spans
-from jaxcop.joint.frames import Source
 from jaxcop.joint.model import Joint
 from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Span
-from jaxcop.numerics.sampling import host_generator
-from jaxcop.vine.structure import Structure
+from jaxcop.numerics.normal import ScoreInterval
+from jaxcop.numerics.random import host_generator
+from jaxcop.vine.structure import Structure, count_edges
 from jaxcop.vine.summary import edge_label
 
 _FEWEST_TO_TEST = 5
@@ -103,10 +106,11 @@ class _Tests:
                 return Factor(kind, names[i], *sizes[i], p, "changed" if p <= self.alpha else "pooled")
 
             members = [i for i, each in enumerate(sizes) if each == size]
-            factors |= dict(zip(members, parallel_map(test, members), strict=True))
+            factors |= dict(zip(members, map_threads(test, members), strict=True))
         return [factors[i] for i in range(len(samples))]
 
 
+@on_the_host("adapt")
 def adapt(
     key: Array,
     source: Any,
@@ -153,14 +157,16 @@ def adapt(
     parts = tuple(ranking.best for ranking in fit_margins(table, margins, "aic"))
     old_parts = [old if own else part for own, old, part in zip(changed, base.parts, parts, strict=True)]
     before, after = (
-        stacking.read(each, stacking.narrowed_rows(each, pooled))[1] for each in (old_parts, parts)
+        stacking.read(each, stacking.working_rows(each, pooled))[1] for each in (old_parts, parts)
     )
     spans = vine_spans(
-        Span(*(np.where(in_target[:, None], *ends) for ends in zip(after, before, strict=True)))
+        ScoreInterval(*(np.where(in_target[:, None], *ends) for ends in zip(after, before, strict=True)))
     )
 
-    data, structure = as_data(spans.high, spans.low, None, None, "normal"), base.copula.structure  # pyright: ignore
-    trees = list(_adapt_trees(data, structure, settings, tests, [str(name) for name in base.names]))
+    structure = as_vine(base.copula, "adapt").structure
+    checked = CheckedRows.of(spans.high, spans.low, None, None, "normal")
+    data = checked.on(choose_for_fit(checked.load(count_edges(structure.dim, structure.num_trees))))
+    trees = _adapt_trees(data, structure, settings, tests, [str(name) for name in base.names])
     model = base._replace(parts=parts, schema=described(table, parts, after), report=None, score=None)
     depths = range(len(trees) + 1) if response is not None else [len(trees)]
     vines = [
@@ -174,7 +180,7 @@ def adapt(
 
 def _best_depth(models: list[Joint], columns: list[np.ndarray], response: Hashable | None) -> Joint:
     """The source chose the features. The target's labelled rows say how many of them still help."""
-    rows = stacking.narrowed_rows(models[0].parts, columns)
+    rows = stacking.working_rows(models[0].parts, columns)
     rows = rows[~np.isnan(rows).any(axis=1)][:_MOST_TO_VALIDATE]
     if response is None or len(rows) < _FEWEST_TO_VALIDATE or len(models) < 3:
         return models[-1]
@@ -206,36 +212,46 @@ def _read_target(
 
 def _adapt_trees(
     data: Data, structure: Structure, settings: Settings, tests: _Tests, names: Sequence[str]
-) -> Iterator[tuple[Tree, list[Factor]]]:
+) -> list[tuple[Tree, list[Factor]]]:
     """Each domain passes its scores on through its own version of the edges."""
-    n, in_target = len(tests.in_target), padded(tests.in_target, data.weights.host.shape)
-    queue = padded(tests.rng.permutation(int(np.sum(~tests.in_target))), data.weights.host.shape, n)
-    for t, inputs in enumerate(structure.inputs):
-        rows = np.asarray(data.scores)[both_ends(inputs) if data.discrete else inputs]
-        points = rows
+    in_target = tests.in_target
+    # The order in which the source's rows top up an edge that has too few of the target's.
+    queue = np.full(len(in_target), len(in_target))
+    queue[~in_target] = tests.rng.permutation(np.count_nonzero(~in_target))
+    tested: list[list[Factor]] = []
+
+    def changed() -> np.ndarray:
+        return np.array([factor.decision == "changed" for factor in tested[-1]])[:, None, None]
+
+    def for_target(t: int, data: Data) -> Tree:
+        inputs = structure.inputs[t]
+        points = lines = _lines(data, inputs)
         if data.discrete:
-            noise = tests.rng.standard_normal(rows[:, ::2].shape, rows.dtype)
-            points = np.asarray(normal.within(Span(rows[:, ::2], rows[:, 1::2]), noise))
-        factors = tests("edge", [edge_label(edge, names) for edge in structure.edges(t)], points.mT[:, :n])
-        changed = np.array([factor.decision == "changed" for factor in factors])[:, None, None]
+            noise = tests.rng.standard_normal(lines[:, ::2].shape)
+            points = map_values(normal.within, ScoreInterval(lines[:, ::2], lines[:, 1::2]), noise)
+        tested.append(
+            tests("edge", [edge_label(edge, names) for edge in structure.edges(t)], list(points.mT))
+        )
+        lacking = np.array([_FEWEST_FOR_EDGE - factor.target_rows for factor in tested[-1]])[:, None, None]
+        return _fit_without(data, inputs, changed() & ~in_target & (queue >= lacking), settings)
 
-        lacking = np.array([_FEWEST_FOR_EDGE - factor.target_rows for factor in factors])[:, None, None]
-        dropped = changed & ~in_target & (queue >= lacking)
-        yield (tree := _fit_without(data, inputs, rows, dropped, settings)), factors
-        if t + 1 < structure.num_trees:
-            wanted = np.isin(np.arange(inputs.size), structure.inputs[t + 1])
-            versions = (
-                tree,
-                _fit_without(data, inputs, rows, changed & in_target, settings) if changed.any() else tree,
-            )
-            new, old = (
-                next_scores(data.scores, inputs, v.fitted.groups, wanted, False, v.rules) for v in versions
-            )
-            data = data._replace(scores=jax.device_put(np.where(in_target, new, old)))
+    def advance(data: Data, tree: Tree, wanted: np.ndarray) -> Data:
+        if not changed().any():
+            return pass_on(data, tree, wanted)
+        for_source = _fit_without(data, tree.inputs, changed() & in_target, settings)
+        old = pass_on(data.with_lines(data.scores.to_host()), for_source, wanted).scores.to_host()
+        return data.with_lines(np.where(in_target, pass_on(data, tree, wanted).scores.to_host(), old))
+
+    trees = [level.tree for level in climb(data, structure.num_trees, Fixed(structure), for_target, advance)]
+    return list(zip(trees, tested, strict=True))
 
 
-def _fit_without(data: Data, inputs: np.ndarray, rows: np.ndarray, dropped: Any, settings: Settings) -> Tree:
-    """Each edge gets its own copy of its input `rows`, in which those that it must not see are missing."""
-    own = padded(np.where(dropped, np.nan, rows).reshape(-1, rows.shape[-1]), data.scores.shape)
-    apart = np.arange(inputs.size).reshape(-1, 2)
-    return fit_tree(data._replace(scores=jax.device_put(own)), apart, settings, False)._replace(inputs=inputs)
+def _lines(data: Data, inputs: np.ndarray) -> np.ndarray:
+    """Each edge's input scores, on the host."""
+    return data.scores.to_host()[both_ends(inputs) if data.discrete else inputs]
+
+
+def _fit_without(data: Data, inputs: np.ndarray, dropped: np.ndarray, settings: Settings) -> Tree:
+    """Each edge gets its own copy of its inputs, in which the rows that it must not see are missing."""
+    own = data.with_lines(np.where(dropped, np.nan, _lines(data, inputs)).reshape(-1, data.rows))
+    return fit_tree(own, np.arange(inputs.size).reshape(-1, 2), settings)._replace(inputs=inputs)

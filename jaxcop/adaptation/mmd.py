@@ -6,7 +6,7 @@ The Gaussian kernel is replaced by a few features (Nyström's), so that a group 
 import numpy as np
 import scipy
 
-from jaxcop.fitting.ranks import strict_ranks
+from jaxcop.data.ranks import strict_ranks
 
 _LANDMARKS, _AXIS_LANDMARKS, _POINTS_FOR_MEDIAN = 64, 7, 400
 _NUMBERS_AT_ONCE = 2**22

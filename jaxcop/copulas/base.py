@@ -1,36 +1,40 @@
 """The interface of d-dimensional copulas, and the walk through their variables that serves them all."""
 
-import functools
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcop.base.family import Family
-from jaxcop.base.inputs import Scale, as_key, is_normal
-from jaxcop.base.runtime import array_module, cast, float_type, in_chunks, is_eager, is_traced
+from jaxcop.core import xp
+from jaxcop.core.arrays import to_device, to_host
+from jaxcop.core.family import Family
+from jaxcop.core.inputs import Scale, as_key, is_normal
+from jaxcop.core.primitives import certainly, scan, stop_gradient
+from jaxcop.execution.choice import choose
+from jaxcop.execution.executor import Formula
+from jaxcop.execution.maps import each_row
+from jaxcop.execution.memory import sample_shape
+from jaxcop.execution.noise import SamplingMethod, draw_noise
 from jaxcop.inference.conditional import Multivariate
-from jaxcop.inference.evidence import FREE, GIVEN, Walker, rows_of
+from jaxcop.inference.evidence import FREE, GIVEN, Walker
 from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Span
-from jaxcop.numerics.sampling import draw_scores, fixed_points
-from jaxcop.pairs.spans import between
+from jaxcop.numerics.normal import Conditioned, ScoreInterval
+from jaxcop.numerics.sampling import fixed_points
+from jaxcop.numerics.scale import checked_intervals, checked_rows
+from jaxcop.pairs.intervals import between
 
-# The fixed points that integrate over atoms, and those for a cdf that has no closed form.
-_ATOM_POINTS, _CDF_POINTS = 256, 4096
-# A function of one member and one row.
-Method = Callable[[Any, Array], Array]
+# The fixed points that integrate over atoms.
+_ATOM_POINTS = 256
 
 
 class Next(NamedTuple):
     """The distribution of one variable given the earlier ones, on normal scores."""
 
-    conditional: Callable[[Array], tuple[Array, Array]]  # The log-density and the conditional score.
+    conditional: Callable[[Array], Conditioned]
     inverse: Callable[[Array], Array]
     absorb: Callable[[Array], Any]  # The state once this variable is known too.
 
@@ -38,19 +42,23 @@ class Next(NamedTuple):
 class Copula(Family, Multivariate):
     """A copula of `dim` variables. Methods take rows of shape `(..., dim)`, as those of a vine do.
 
-    The private methods describe one member at one row.
+    So do the private methods, whose rows have at least as many leading axes as the parameters.
     """
 
-    def _log_prob(self, z: Array) -> Array:
-        raise NotImplementedError
+    # The fixed points of the cdf; 1 if it has a closed form.
+    _cdf_points: ClassVar[int] = 4096
 
+    @abstractmethod
+    def _log_prob(self, z: Array) -> Array:
+        """The log-density at rows of scores."""
+
+    @abstractmethod
     def _start(self, z: Array) -> Any:
         """The state once the first variable is known."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _next(self, state: Any, known: Array) -> Next:
         """After so many `known` variables."""
-        raise NotImplementedError
 
     def _permuted(self, order: Any) -> Self:
         """The copula of the variables in this order."""
@@ -65,36 +73,39 @@ class Copula(Family, Multivariate):
 
         def step(state: Any, at: tuple[Array, Array]) -> tuple[Any, Array]:
             following = self._next(state, at[0])
-            return following.absorb(z := following.inverse(at[1])), z
+            z = following.inverse(at[1])
+            return following.absorb(z), z
 
-        _, rest = lax.scan(
-            step, self._start(noise[0]), (jnp.arange(1, len(noise), dtype=np.int32), noise[1:])
-        )
-        return jnp.concatenate([noise[:1], rest])
+        first, later = _first_and_later(noise)
+        _, rest = scan(step, self._start(first), (np.arange(1, self.dim, dtype=np.int32), later))
+        return _rejoined(first, rest)
 
-    def _walk(self, box: Span, noise: Array) -> tuple[Array, Array]:
-        """Draw each variable inside its span, given the earlier ones (Geweke, Hajivassiliou and Keane).
+    def _walk(self, box: ScoreInterval, noise: Array) -> tuple[Array, Array]:
+        """Draw each variable inside its interval, given the earlier ones (Geweke, Hajivassiliou and Keane).
 
         Returns a log-weight, whose mean is the copula's mean density over the box, and the scores.
         """
 
-        def step(carry: Any, at: Any) -> Any:
-            (state, log_weight), (known, span, p) = carry, at
+        def step(carry: tuple[Any, Array], at: tuple[Array, ...]) -> tuple[tuple[Any, Array], Array]:
+            state, log_weight = carry
+            known, low, high, p = at
+            interval = ScoreInterval(low, high)
             following = self._next(state, known)
-            log_prob, given = between(following.conditional, span)
-            z = normal.confined(following.inverse(normal.within(given, p)), span)
+            log_prob, given = between(following.conditional, interval)
+            z = normal.confined(following.inverse(normal.within(given, p)), interval)
             return (following.absorb(z), log_weight + log_prob), z
 
-        z = normal.within(rows_of(box, 0), noise[0])
-        steps = jnp.arange(1, len(noise), dtype=np.int32), rows_of(box, slice(1, None)), noise[1:]
-        (_, log_weight), rest = lax.scan(step, (self._start(z), jnp.zeros_like(z)), steps)
-        return log_weight, jnp.concatenate([z[None], rest])
+        (low, high, p), later = zip(*map(_first_and_later, xp.broadcast_arrays(*box, noise)), strict=True)
+        z = normal.within(ScoreInterval(low, high), p)
+        steps = np.arange(1, self.dim, dtype=np.int32), *later
+        (_, log_weight), rest = scan(step, (self._start(z), xp.zeros_like(z)), steps)
+        return log_weight, _rejoined(z, rest)
 
-    def _walked(self, row: Array) -> Array:
+    def _walked(self, rows: Array) -> Array:
         """`_walk` with its inputs and its results end to end."""
-        low, high, noise = jnp.split(row, 3)
-        log_weight, z = self._walk(Span(low, high), noise)
-        return jnp.concatenate([log_weight[None], z])
+        low, high, noise = xp.split(rows, 3, axis=-1)
+        log_weight, z = self._walk(ScoreInterval(low, high), noise)
+        return xp.concatenate([log_weight[..., None], z], axis=-1)
 
     def _walker(self, modes: tuple[int, ...], looseness: np.ndarray) -> Walker:
         """Given variables come first, so they are conditioned on exactly."""
@@ -103,30 +114,36 @@ class Copula(Family, Multivariate):
         copula, active = self._permuted(order), (kinds != GIVEN) & (kinds != FREE)
         active[order[active[order]][-1:]] = False
 
-        def walk(box: Span, noise: Any, _: bool) -> tuple[Any, Any]:
-            xp = array_module()
+        def walk(box: ScoreInterval, noise: Any, _: bool) -> tuple[Any, Any]:
             rows = xp.concatenate(
                 [xp.broadcast_to(part, noise.shape)[..., order] for part in (*box, noise)], axis=-1
             )
-            result = xp.asarray(copula._over(type(copula)._walked, 1, rows, True))
+            result = copula._over("_walked", rows, True)
             return result[..., 0], result[..., 1 + np.argsort(order)]
 
         return Walker(walk, active)
 
-    def _tightest_first(self, box: Span) -> tuple[Self, Span]:
+    def _tightest_first(self, box: ScoreInterval) -> tuple[Self, ScoreInterval]:
         """The order in which a walk's weights vary least."""
-        order = jnp.argsort(lax.stop_gradient(jnp.where(box.low < box.high, normal.log_mass(box), -jnp.inf)))
-        return self._permuted(order), rows_of(box, order)
+        order = xp.argsort(
+            stop_gradient(xp.where(box.low < box.high, normal.log_mass(box), -np.inf)), stable=True
+        )
+        return self._permuted(order), ScoreInterval(*(xp.take_along_axis(end, order, -1) for end in box))
 
-    def _log_mean(self, box: Span, points: int) -> Array:
+    def _log_mean(self, box: ScoreInterval, points: int) -> Array:
         """The log of the mean density over a box."""
-        (copula, box), noise = self._tightest_first(box), fixed_points(points, self.dim)
-        log_weights = jax.vmap(lambda p: copula._walk(box, p)[0])(noise)
-        return jax.nn.logsumexp(log_weights) - math.log(points)
+        copula, box = self._tightest_first(box)
+        noise = fixed_points(points, self.dim).reshape(points, *[1] * (box.high.ndim - 1), self.dim)
+        return xp.logsumexp(copula._walk(box, noise + xp.zeros_like(box.high))[0], axis=0) - math.log(points)
 
-    def _cdf(self, z: Array) -> Array:
-        box = Span(jnp.full_like(z, -normal.far()), z)
-        return jnp.exp(self._log_mean(box, _CDF_POINTS) + normal.log_cdf(z).sum())
+    def _log_mean_between(self, corners: Array, points: int) -> Array:
+        """`_log_mean` with a box's two corners end to end."""
+        return self._log_mean(ScoreInterval(*xp.split(corners, 2, axis=-1)), points)
+
+    def _cdf(self, z: Array, points: int) -> Array:
+        """On so many fixed points, if it has no closed form."""
+        box = ScoreInterval(xp.full_like(z, -normal.max_score()), z)
+        return xp.exp(self._log_mean(box, points) + normal.log_cdf(z).sum(axis=-1))
 
     def log_prob(self, u: ArrayLike, lower: ArrayLike | None = None, *, scale: Scale = "uniform") -> Array:
         """The log-density; NaN for a row with a missing value.
@@ -135,66 +152,69 @@ class Copula(Family, Multivariate):
         atoms that is an integral, which is taken on 256 fixed Sobol points.
         """
         if lower is None:
-            return self._over(type(self)._log_prob, 1, *normal.checked_rows(u, self.dim, scale))
-        rows = normal.checked_spans(u, lower, self.dim, scale)
-        wide = np.ones(self.dim) if is_traced(rows) else (rows.low < rows.high).reshape(-1, self.dim).any(0)
-        return self._density(rows, np.flatnonzero(wide).tolist())
+            return to_device(self._over("_log_prob", *checked_rows(u, self.dim, scale)))
+        rows = checked_intervals(u, lower, self.dim, scale)
+        discrete = [j for j in range(self.dim) if not certainly(~(rows.low[..., j] < rows.high[..., j]))]
+        return to_device(self._density(rows, discrete))
 
     def cdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """P(U <= u). For the Gaussian and Student copulas it is an integral on 4,096 fixed Sobol points."""
-        return self._over(type(self)._cdf, _CDF_POINTS, *normal.checked_rows(u, self.dim, scale))
+        return to_device(self._over("_cdf", *checked_rows(u, self.dim, scale), self._cdf_points))
 
     def sample(
-        self, key: Array, n: int, *, method: Literal["random", "sobol"] = "random", scale: Scale = "uniform"
+        self, key: Array, n: int, *, method: SamplingMethod = "random", scale: Scale = "uniform"
     ) -> Array:
         """Draws of shape `(n, *batch_shape, dim)`, differentiable in the parameters."""
-        noise = draw_scores(as_key(key), (*self._draws(n), self.dim), method)
-        z = self._over(type(self)._draw, 1, noise, True)
-        return z if is_normal(scale) else _to_unit(z)
+        noise = draw_noise(as_key(key), (*sample_shape(n, self.batch_shape, self.dim), self.dim), method)
+        return to_device(self._over("_draw" if is_normal(scale) else "_draw_uniforms", noise, True))
 
-    def _density(self, rows: Span, discrete: Sequence[int]) -> Array:
+    def _draw_uniforms(self, noise: Array) -> Array:
+        return normal.to_unit(self._draw(noise))
+
+    def _density(self, rows: ScoreInterval, discrete: Sequence[int]) -> Array:
         if not len(discrete):
-            return self._over(type(self)._log_prob, 1, rows.high, True)
-        both = (jnp if is_traced(rows) else np).concatenate(rows, axis=-1)
+            return self._over("_log_prob", rows.high, True)
         points = _ATOM_POINTS if len(discrete) > 1 else 1
-        return self._over(_log_mean_on(points), points, both, True)
+        return self._over("_log_mean_between", xp.concatenate(rows, axis=-1), True, points)
 
-    def _over(self, method: Method, points: int, rows: Any, are_scores: bool) -> Array:
+    def _over(self, method: str, rows: Any, are_scores: bool, *points: int) -> Any:
+        """A private method at each row. One that integrates takes its number of `points` too."""
         shape = self._broadcast_rows(rows.shape[:-1])
-        function = functools.partial(_map_rows, method, points, are_scores, self)
-        if not is_eager() or self.batch_shape:
-            return function(jnp.broadcast_to(rows, (*shape, rows.shape[-1])))
-        size = 16 if points * self._row_size() > 2**12 else 256
-        result = in_chunks(function, np.asarray(rows).reshape(-1, rows.shape[-1]), sizes=(size, 16 * size))
-        return jax.device_put(result.reshape((*shape, *result.shape[1:])))
+
+        def by_row(leaf: Any, own_axes: int) -> Any:
+            own = leaf.shape[leaf.ndim - own_axes :]
+            if leaf.shape == (*shape, *own) and len(shape) == 1:
+                return leaf
+            return xp.broadcast_to(to_host(leaf), (*shape, *own)).reshape(math.prod(shape), *own)
+
+        names = self._children if self.batch_shape else ()
+        varying = {name: by_row(getattr(self, name), self._own_axes.get(name, 0)) for name in names}
+        size = math.prod(points) * self._row_size()
+        flat = by_row(rows, 1), varying
+        executor = choose(math.prod(shape) * size, self, flat)
+        result = executor.map_rows(Formula(_at_rows, method, points, are_scores, size), self, flat, size)
+        return result if len(shape) == 1 else result.reshape((*shape, *result.shape[1:]))
 
 
-_to_unit = jax.jit(normal.to_unit)
+def _first_and_later(rows: Array) -> tuple[Array, Array]:
+    """The first variable, and the others along a first axis."""
+    return rows[..., 0], xp.moveaxis(rows[..., 1:], -1, 0)
 
 
-@functools.cache
-def _log_mean_on(points: int) -> Method:
-    """For a row that holds a box's two corners. Each is made once, so that it compiles once."""
-    return lambda copula, row: copula._log_mean(Span(*jnp.split(row, 2)), points)
+def _rejoined(first: Array, later: Array) -> Array:
+    return xp.moveaxis(xp.concatenate([first[None], later.reshape(len(later), *first.shape)]), 0, -1)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _map_rows(method: Method, points: int, are_scores: bool, copula: Copula, rows: Array) -> Array:
-    shape, copula = rows.shape[:-1], cast(copula)
-    scores = normal.as_scores(rows, are_scores).reshape(-1, rows.shape[-1])
-    varying = {}
-    for name in copula._children if copula.batch_shape else ():
-        leaf = getattr(copula, name)
-        own = leaf.shape[leaf.ndim - copula._own_axes.get(name, 0) :]
-        varying[name] = jnp.broadcast_to(leaf, (*shape, *own)).reshape(-1, *own)
+def _at_rows(
+    method: str, points: tuple[int, ...], are_scores: bool, size: int, copula: Copula, rows: Any
+) -> Array:
+    """Each of the `rows` is its values, and those parameters that vary by row."""
 
-    def one(row: tuple[Array, dict[str, Array]]) -> Array:
-        z, member, missing = jnp.nan_to_num(row[0]), copula._replace(**row[1]), jnp.isnan(row[0]).any()
-        return method(member, z) * jnp.where(missing, jnp.nan, member._validity())
+    def evaluate(row: tuple[Array, dict[str, Array]]) -> Array:
+        z = normal.as_scores(row[0], are_scores)
+        member = copula._replace(**row[1])
+        validity = xp.where(xp.isnan(z).any(axis=-1), np.nan, member._validity())
+        result = getattr(member, method)(xp.nan_to_num(z), *points)
+        return result * (validity if result.ndim == validity.ndim else validity[..., None])
 
-    size = max(2**22 // (points * copula._row_size()), 1)
-    if len(scores) <= size:
-        result = jax.vmap(one)((scores, varying))
-    else:
-        result = lax.map(jax.checkpoint(one), (scores, varying), batch_size=size)
-    return result.reshape((*shape, *result.shape[1:])).astype(float_type())
+    return each_row(evaluate, rows, size)

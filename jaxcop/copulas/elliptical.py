@@ -2,17 +2,21 @@
 
 from typing import Any, ClassVar, Self
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
+from jax import Array
 
-from jaxcop.base.module import Leaf
-from jaxcop.base.parameters import Interval, Warp, at_least, parameter
-from jaxcop.base.runtime import is_traced
 from jaxcop.copulas.base import Copula, Next
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced, to_host
+from jaxcop.core.module import Leaf
+from jaxcop.core.parameters import Interval, Link, at_least, parameter
+from jaxcop.core.primitives import stop_gradient
 from jaxcop.numerics import normal, student
-from jaxcop.numerics.elementary import log
+from jaxcop.numerics.normal import Conditioned
+
+
+def _unit_rows(matrix: Array) -> Array:
+    return matrix / xp.sqrt(xp.sum(matrix**2, axis=-1, keepdims=True))
 
 
 class Elliptical(Copula):
@@ -35,7 +39,7 @@ class Elliptical(Copula):
         matrix = np.asarray(self.correlation, float)
         if max(np.abs(matrix - matrix.mT).max(), np.abs(np.diagonal(matrix, 0, -2, -1) - 1).max()) > 1e-5:
             raise ValueError(f"{name} must be symmetric, with ones on its diagonal.")
-        if not np.isfinite(np.asarray(self._factor)).all():
+        if not np.isfinite(to_host(self)._factor).all():
             raise ValueError(
                 f"{name} must be positive definite in {self.correlation.dtype}, but its least eigenvalue is "
                 f"{np.linalg.eigvalsh(matrix).min():.3g}."
@@ -52,32 +56,34 @@ class Elliptical(Copula):
     @property
     def _factor(self) -> Array:
         """Cholesky's, with the rows scaled so that a gradient keeps to correlation matrices."""
-        factor = jnp.linalg.cholesky(self.correlation)
-        return factor / jnp.linalg.norm(factor, axis=-1, keepdims=True)
+        return _unit_rows(xp.cholesky((self.correlation + self.correlation.mT) / 2))
 
     def _valid(self) -> Array:
-        return super()._valid() & (jnp.abs(jnp.diagonal(self.correlation, 0, -2, -1) - 1) < 1e-2).all(axis=-1)
+        return super()._valid() & (xp.abs(xp.diagonal(self.correlation, 0, -2, -1) - 1) < 1e-2).all(axis=-1)
 
-    def _permuted(self, order: Array) -> Self:
-        return self._replace(correlation=self.correlation[order][:, order])
+    def _permuted(self, order: Any) -> Self:
+        matrix = xp.broadcast_to(self.correlation, (*order.shape, self.dim))
+        rows = xp.take_along_axis(matrix, order[..., None], -2)
+        return self._replace(correlation=xp.take_along_axis(rows, order[..., None, :], -1))
 
     def _whitened(self, x: Array) -> tuple[Array, Array]:
         """The innovations, and half the log-determinant."""
         factor = self._factor
-        return solve_triangular(factor, x, lower=True), jnp.log(jnp.diag(factor)).sum()
+        return xp.solve_lower(factor, x), xp.log(xp.diagonal(factor, 0, -2, -1)).sum(axis=-1)
 
     def _free(self, grids: bool) -> dict[str, Any]:
         factor, (i, j) = self._factor, np.tril_indices(self.dim, -1)
-        return super()._free(grids) | {"correlation": jnp.arcsinh(factor[..., i, j] / factor[..., i, i])}
+        return super()._free(grids) | {"correlation": xp.arcsinh(factor[..., i, j] / factor[..., i, i])}
 
     def _from_free(self, free: dict[str, Any]) -> Self:
-        free, (i, j), eye = dict(free), np.tril_indices(self.dim, -1), np.eye(self.dim, dtype=bool)
-        rows = jnp.where(
-            eye, 1, jnp.zeros_like(self.correlation).at[..., i, j].set(jnp.sinh(free.pop("correlation")))
-        )
-        rows = rows / jnp.linalg.norm(rows, axis=-1, keepdims=True)
-        matrix = jnp.where(eye, 1, jnp.matmul(rows, rows.mT, precision="highest"))
-        return super()._from_free(free)._replace(correlation=matrix)
+        free = dict(free)
+        eye = np.eye(self.dim, dtype=bool)
+        # Entry (i, j) under the diagonal is number i (i - 1) / 2 + j. The others read a 0 at the end.
+        i, j = np.indices(eye.shape)
+        entries = xp.sinh(free.pop("correlation"))
+        entries = xp.pad(entries, [(0, 0)] * (entries.ndim - 1) + [(0, 1)])
+        rows = _unit_rows(entries[..., np.where(j < i, i * (i - 1) // 2 + j, -1)] + eye)
+        return super()._from_free(free)._replace(correlation=xp.where(eye, 1, xp.matmul(rows, rows.mT)))
 
     def _describe(self) -> list[str]:
         return self._shown("correlation") + super()._describe()
@@ -88,27 +94,28 @@ class Gaussian(Elliptical):
 
     def _log_prob(self, z: Array) -> Array:
         white, log_root = self._whitened(z)
-        return jnp.sum((z - white) * (z + white)) / 2 - log_root
+        return xp.sum((z - white) * (z + white), axis=-1) / 2 - log_root
 
     def _draw(self, noise: Array) -> Array:
-        return jnp.matmul(self._factor, noise, precision="highest")
+        return xp.matvec(self._factor, noise)
 
     def _start(self, z: Array) -> Any:
         factor = self._factor
-        return factor, factor[:, 0] * z
+        return factor, factor[..., 0] * z[..., None]
 
     def _next(self, state: Any, known: Array) -> Next:
         factor, means = state
-        mean, spread = means[known], factor[known, known]
+        mean = means[..., known]
+        spread = factor[..., known, known]
 
-        def conditional(z: Array) -> tuple[Array, Array]:
+        def conditional(z: Array) -> Conditioned:
             h = (z - mean) / spread
-            return (z - h) * (z + h) / 2 - jnp.log(spread), normal.saturate(h)
+            return Conditioned((z - h) * (z + h) / 2 - xp.log(spread), normal.saturate(h))
 
         return Next(
             conditional,
             lambda p: mean + spread * p,
-            lambda z: (factor, means + factor[:, known] * (z - mean) / spread),
+            lambda z: (factor, means + factor[..., known] * ((z - mean) / spread)[..., None]),
         )
 
 
@@ -120,48 +127,65 @@ def _log_t(x: Array, df: Array) -> Array:
 class Student(Elliptical):
     """Student t copula with a `correlation` matrix and `df` degrees of freedom."""
 
-    df: Leaf = parameter(at_least(1), (2, 100), Warp(lambda df: -4 / df, lambda t: -4 / t))
+    df: Leaf = parameter(at_least(1), (2, 100), Link(lambda df: -4 / df, lambda t: -4 / t))
+
+    def _scaled(self, z: Array) -> tuple[Array, Array, Array]:
+        """For the t quantiles x: each q = log(1 + x² / df); the greatest q, s; and x exp(-s / 2) / sqrt(df).
+
+        In these units none overflows.
+        """
+        q, sine = student.polar(z, self.df[..., None])
+        shift = stop_gradient(q.max(axis=-1))
+        return q, shift, sine * xp.exp((q - shift[..., None]) / 2)
 
     def _log_prob(self, z: Array) -> Array:
-        # The t quantiles are held in units of the largest, so that none overflows.
-        q, sine = student.polar(z, self.df)
-        shift = lax.stop_gradient(q.max())
-        white, log_root = self._whitened(sine * jnp.exp((q - shift) / 2))
-        joint = shift + log(jnp.exp(-shift) + jnp.sum(white**2))
+        q, shift, x = self._scaled(z)
+        white, log_root = self._whitened(x)
+        joint = shift + xp.log(xp.exp(-shift) + xp.sum(white**2, axis=-1))
+        df = self.df[..., None]
         steps = np.arange(self.dim, dtype=z.dtype)
-        constants = student.log_constant(1 / (self.df + steps)) + jnp.log1p(steps / self.df) / 2
-        constant = jnp.sum(constants - constants[0]) - log_root
-        return constant + ((self.df + 1) * q.sum() - (self.df + self.dim) * joint) / 2
+        constants = student.log_constant(1 / (df + steps)) + xp.log1p(steps / df) / 2
+        constant = xp.sum(constants - constants[..., :1], axis=-1) - log_root
+        return constant + ((self.df + 1) * q.sum(axis=-1) - (self.df + self.dim) * joint) / 2
+
+    def _em_rows(self, z: Array) -> Array:
+        """The t quantiles x, times the root of their weight in EM, (df + dim) / (df + x' R⁻¹ x)."""
+        _, shift, x = self._scaled(z)
+        squares = xp.exp(-shift) + xp.sum(self._whitened(x)[0] ** 2, axis=-1)
+        return x * xp.sqrt((self.df + self.dim) / squares)[..., None]
 
     def _quantile(self, z: Array, df: Array) -> Array:
         return normal.saturate(student.quantile(z, df))
 
     def _start(self, z: Array) -> Any:
         factor, x = self._factor, self._quantile(z, self.df)
-        return factor, factor[:, 0] * x, x * x
+        return factor, factor[..., 0] * x[..., None], x * x
 
     def _next(self, state: Any, known: Array) -> Next:
         (factor, means, squares), df = state, self.df + known
-        mean, spread = means[known], factor[known, known] * jnp.sqrt((self.df + squares) / df)
+        mean = means[..., known]
+        spread = factor[..., known, known] * xp.sqrt((self.df + squares) / df)
 
-        def conditional(z: Array) -> tuple[Array, Array]:
+        def conditional(z: Array) -> Conditioned:
             x = self._quantile(z, self.df)
             t = (x - mean) / spread
-            return _log_t(t, df) - _log_t(x, self.df) - log(spread), student.score(student.root_of(t, df), df)
+            log_prob = _log_t(t, df) - _log_t(x, self.df) - xp.log(spread)
+            return Conditioned(log_prob, student.score(student.root_of(t, df), df))
 
         def inverse(p: Array) -> Array:
             return student.score(student.root_of(mean + spread * self._quantile(p, df), self.df), self.df)
 
         def absorb(z: Array) -> Any:
-            white = normal.saturate((self._quantile(z, self.df) - mean) / factor[known, known])
-            return factor, means + factor[:, known] * white, squares + white**2
+            white = normal.saturate((self._quantile(z, self.df) - mean) / factor[..., known, known])
+            return factor, means + factor[..., known] * white[..., None], squares + white**2
 
         return Next(conditional, inverse, absorb)
 
     def _draw(self, noise: Array) -> Array:
         """Each innovation is t given the earlier ones, and widens the later by 1 + t² / df."""
-        df = self.df + np.arange(self.dim, dtype=noise.dtype)
-        q, sine = student.polar(noise, df)
-        levels = jnp.cumsum(q)
-        x = jnp.matmul(self._factor, sine * jnp.exp((levels - levels[-1]) / 2), precision="highest")
-        return student.score(student.signed_root(x, levels[-1]), self.df)
+        df = self.df[..., None]
+        q, sine = student.polar(noise, df + np.arange(self.dim, dtype=noise.dtype))
+        levels = xp.cumsum(q, axis=-1)
+        top = levels[..., -1:]
+        x = xp.matvec(self._factor, sine * xp.exp((levels - top) / 2))
+        return student.score(student.signed_root(x, top), df)

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from jaxcop.base.inputs import as_choice, as_count, as_key
-from jaxcop.base.model import Model
+from jaxcop.core.inputs import as_choice, as_count, as_key
+from jaxcop.core.model import Model
 from jaxcop.diagnostics.rosenblatt import Test
 from jaxcop.fitting.arguments import complete_rows
 from jaxcop.joint.fit import fit as fit_joint
-from jaxcop.numerics.sampling import host_generator
+from jaxcop.numerics.random import host_generator
 
 
 class CrossValidation(NamedTuple):

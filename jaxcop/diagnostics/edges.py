@@ -4,19 +4,21 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy import special
 
-from jaxcop.base.tables import Listed, Summary, Table
+from jaxcop.core.tables import Listed, Summary, Table
 from jaxcop.diagnostics.rosenblatt import legendre
-from jaxcop.fitting.arguments import as_vine, require_eager
+from jaxcop.execution.choice import choose_for_fit, on_the_host
+from jaxcop.fitting.arguments import as_vine
+from jaxcop.fitting.vines.assembly import trees_of
+from jaxcop.fitting.vines.data import CheckedRows, Data
+from jaxcop.fitting.vines.growth import climb, known_tree
+from jaxcop.fitting.vines.trees import EveryOutput
 from jaxcop.joint.model import Joint
-from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Span
-from jaxcop.numerics.sampling import host_generator
-from jaxcop.pairs import PairCopula
-from jaxcop.vine.model import Vine
+from jaxcop.numerics import random
+from jaxcop.numerics.random import host_generator
+from jaxcop.numerics.scale import checked_intervals
 from jaxcop.vine.summary import edge_label
 
 _FEWEST_ROWS, _MOST_SHOWN, _MOST_GIVEN = 20, 20, 4
@@ -63,49 +65,42 @@ class _Residuals(NamedTuple):
     given: np.ndarray
 
 
-def _given(pair: PairCopula, both: Span, reverse: bool) -> Span:
-    return Span(*map(np.asarray, pair._on_spans(both, reverse)[1]))
-
-
 def _residuals(model: Any, data: Any, lower: Any, caller: str) -> Iterator[_Residuals]:
     """Atoms are spread by fixed random numbers. Each edge has the rows that it can use."""
-    require_eager(caller)
     if isinstance(model, Joint):
-        vine, names, rows = (
-            as_vine(model.copula, caller),
-            list(map(str, model.names)),
-            model._read(model._encode(data))[1],
-        )
+        vine = as_vine(model.copula, caller)
+        names = list(map(str, model.names))
+        rows = model._read(model._encode(data))[1]
     else:
-        vine: Vine = as_vine(model, caller)
+        vine = as_vine(model, caller)
         if lower is None:
             vine._require_points()
-        names, rows = (
-            list(map(str, range(vine.dim))),
-            normal.checked_spans(data, data if lower is None else lower, vine.dim, "uniform"),
-        )
-    rng = host_generator(jax.random.key(0))
+        names = list(map(str, range(vine.dim)))
+        rows = checked_intervals(data, data if lower is None else lower, vine.dim, "uniform")
+    checked = CheckedRows.of(rows.high, rows.low, None, None, "normal")
+    scores = checked.on(
+        choose_for_fit(2 * len(vine.layout.stack) * len(rows.high) / (len(vine.stacks) + 1), vine)
+    )
+    trees = trees_of(vine, scores)
+    rng = host_generator(random.fixed_key())
 
-    def uniform(span: Span) -> np.ndarray:
-        low, high = special.ndtr(span)
-        return low + (high - low) * rng.random(low.shape)
+    def uniforms(values: Data) -> np.ndarray:
+        u = special.ndtr(values.scores.to_host())
+        return u[::2] + (u[1::2] - u[::2]) * rng.random(u[::2].shape) if values.discrete else u
 
-    values, u = [Span(*ends) for ends in zip(rows.low.T, rows.high.T, strict=True)], uniform(rows)
-    for t, inputs in enumerate(vine.structure.inputs):
-        outputs = []
-        for e, (i, j) in enumerate(inputs):
-            pair, edge = vine.pair(t, e), vine.structure.edge(t, e)
-            both = Span(*(np.stack(ends, axis=-1) for ends in zip(values[i], values[j], strict=True)))
-            outputs += [_given(pair, both, True), _given(pair, both, False)]
-            table = np.c_[uniform(values[i]), uniform(outputs[-1]), u[:, list(edge.given)]]
-            if len(table := table[~np.isnan(table).any(axis=1)]) >= _FEWEST_ROWS:
-                yield _Residuals(
-                    (t, e, edge_label(edge, names), type(pair).__name__),
-                    table[:, 0],
-                    table[:, 1],
-                    table[:, 2:],
-                )
-        values = outputs
+    variables = uniforms(scores)
+    levels = climb(
+        scores, len(trees), EveryOutput(vine.structure), lambda t, data: known_tree(data, trees[t])
+    )
+    for t, level in enumerate(levels):
+        first = uniforms(level.data)[level.tree.inputs[:, 0]]
+        second = uniforms(level.outputs)[1::2]
+        for e, edge in enumerate(vine.structure.edges(t)):
+            table = np.c_[first[e], second[e], variables[list(edge.given)].T]
+            table = table[~np.isnan(table).any(axis=1)]
+            if len(table) >= _FEWEST_ROWS:
+                head = t, e, edge_label(edge, names), type(vine.pair(t, e)).__name__
+                yield _Residuals(head, table[:, 0], table[:, 1], table[:, 2:])
 
 
 def _ranked(tests: list[tuple[_Residuals, float, int]]) -> EdgeTests:
@@ -116,6 +111,7 @@ def _ranked(tests: list[tuple[_Residuals, float, int]]) -> EdgeTests:
     return EdgeTests(tuple(sorted(found, key=lambda edge: (edge.p_value, -edge.statistic))))
 
 
+@on_the_host("worst_edges")
 def worst_edges(model: Any, data: Any, lower: Any = None) -> EdgeTests:
     """Rank the edges of a vine, or of a joint model's, by the dependence that they leave unexplained.
 
@@ -130,6 +126,7 @@ def worst_edges(model: Any, data: Any, lower: Any = None) -> EdgeTests:
     return _ranked(list(map(test, _residuals(model, data, lower, "worst_edges"))))
 
 
+@on_the_host("simplifying_assumption")
 def simplifying_assumption(model: Any, data: Any, lower: Any = None) -> EdgeTests:
     """Test whether the dependence on each edge past the first tree changes with the variables that it is
     given.

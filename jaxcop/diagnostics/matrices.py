@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import scipy
 
-from jaxcop.base.inputs import check_table
-from jaxcop.base.parameters import Interval
-from jaxcop.base.runtime import parallel_map
-from jaxcop.fitting.ranks import pseudo_obs
+from jaxcop.core.inputs import check_table
+from jaxcop.core.parameters import Interval
+from jaxcop.data.ranks import pseudo_obs
+from jaxcop.execution.threads import map_threads
 
 _SIGNS_AT_ONCE = 2**22
 
@@ -25,7 +25,7 @@ def _pairwise(matrix: np.ndarray, u: np.ndarray, pairs: Any, measure: Any) -> np
         varies = len(both) > 1 and np.ptp(both, axis=0).all()
         matrix[pair] = matrix[pair[::-1]] = measure(*both.T).statistic if varies else np.nan
 
-    parallel_map(fill, list(pairs))
+    map_threads(fill, list(pairs))
     return matrix
 
 

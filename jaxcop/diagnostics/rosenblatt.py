@@ -1,19 +1,24 @@
 """A test of a whole vine: its Rosenblatt transform should give independent uniforms."""
 
-import functools
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.inputs import as_count, as_key
-from jaxcop.base.runtime import bucket, float_type, jit_for_threads, on_cpu, parallel_map
+from jaxcop.core import xp
+from jaxcop.core.arrays import to_host
+from jaxcop.core.inputs import as_count, as_key
+from jaxcop.core.precision import float_type
+from jaxcop.data.ranks import pseudo_obs
+from jaxcop.execution import costs
+from jaxcop.execution.choice import on_the_host
+from jaxcop.execution.executor import Formula
+from jaxcop.execution.maps import map_samples
+from jaxcop.execution.memory import blocks
 from jaxcop.fitting.arguments import as_vine, complete_rows
-from jaxcop.fitting.ranks import pseudo_obs
-from jaxcop.fitting.sequential import refit
+from jaxcop.fitting.vines.refit import refit
 from jaxcop.joint.model import Joint
+from jaxcop.numerics import random
 from jaxcop.vine.model import Vine
 
 DEGREES = 4
@@ -33,24 +38,16 @@ def legendre(u: Any) -> list[Any]:
     return [(2 * k + 1) ** 0.5 * plain[k] for k in range(1, DEGREES + 1)]
 
 
-def _statistic(vine: Vine, u: Array) -> tuple[Vine, Array]:
-    """The refitted vine; and n times the sum of the squared means of polynomials in one or two variables."""
-    features = jnp.concatenate(legendre((vine := refit(vine, u)).rosenblatt(u)), axis=1)
-    products, variable = (
-        jnp.matmul(features.T, features, precision="highest") / len(u),
-        np.tile(np.arange(vine.dim), DEGREES),
-    )
-    return vine, len(u) * (
-        jnp.sum(jnp.where(variable[:, None] < variable, products, 0) ** 2)
-        + jnp.sum(features.mean(axis=0) ** 2)
-    )
+def _statistic(vine: Vine, u: Array) -> Array:
+    """After a refit: n times the sum of the squared means of polynomials in one or two variables."""
+    features = xp.concatenate(legendre(to_host(refit(vine, u).rosenblatt(u))), axis=1)
+    products = xp.matmul(features.T, features) / len(u)
+    variable = np.tile(np.arange(vine.dim), DEGREES)
+    of_pairs = xp.sum(xp.where(variable[:, None] < variable, products, 0) ** 2)
+    return len(u) * (of_pairs + xp.sum(features.mean(axis=0) ** 2))
 
 
-@jit_for_threads
-def _batch(vine: Vine, samples: Array) -> tuple[Vine, Array]:
-    return jax.vmap(functools.partial(_statistic, vine))(samples)
-
-
+@on_the_host("goodness_of_fit")
 def goodness_of_fit(key: Array, model: Any, data: Any, bootstrap: int = 199) -> Test:
     """Test whether the complete, continuous rows of `data` could have the copula of a pair, a vine or a joint
     model.
@@ -65,19 +62,21 @@ def goodness_of_fit(key: Array, model: Any, data: Any, bootstrap: int = 199) -> 
         raise ValueError(
             "This test ranks continuous variables, and the model has discrete ones. Use worst_edges."
         )
-    first, second = jax.random.split(as_key(key))
+    first, second = random.split(as_key(key), 2)
     u = pseudo_obs(data, first).astype(float_type())
     if u.ndim != 2 or u.shape[1] != vine.dim:
         raise ValueError(f"data must have shape (n, {vine.dim}), but has shape {u.shape}.")
     complete_rows(np.isnan(u).any(axis=1), "goodness_of_fit")
-    size = int(np.clip(2**16 // u.size, 1, 8) if on_cpu() else np.clip(2**24 // u.size, 1, bucket(count)))
-    fitted, observed = jax.tree.map(lambda leaf: leaf[0], _batch(vine, np.broadcast_to(u, (size, *u.shape))))
-
-    def batch(key: Array) -> Array:
-        draws = np.asarray(fitted.sample(key, size * len(u), scale="normal")).reshape(size, *u.shape)
-        return _batch(fitted, ((draws.argsort(axis=1).argsort(axis=1) + 1) / (len(u) + 1)).astype(u.dtype))[1]
-
-    statistics = np.concatenate(parallel_map(batch, list(jax.random.split(second, -(-count // size)))))[
-        :count
-    ]
-    return Test(float(observed), float(1 + np.sum(statistics >= float(observed))) / (count + 1))
+    fitted = refit(vine, u)
+    load = costs.edge_fits(count * len(vine.layout.stack), len(u))
+    statistics = []
+    # The observed rows take the first place, so that their statistic is computed as the others are.
+    parts = blocks(count + 1, u.size)
+    for part, own in zip(parts, random.split(second, len(parts)), strict=True):
+        size = part.stop - part.start
+        draws = np.asarray(fitted.sample(own, size * len(u), scale="normal")).reshape(size, *u.shape)
+        samples = ((draws.argsort(axis=1).argsort(axis=1) + 1) / (len(u) + 1)).astype(u.dtype)
+        if not statistics:
+            samples[0] = u
+        statistics += map_samples(Formula(_statistic), fitted, samples, load).tolist()
+    return Test(statistics[0], float(np.mean(np.array(statistics) >= statistics[0])))

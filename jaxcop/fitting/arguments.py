@@ -1,15 +1,16 @@
-"""Check the arguments of the fitting functions, and put the data on the device."""
+"""Check the arguments of the fitting functions."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxcop.base.inputs import FEWEST_ROWS, Scale, as_choice, as_numbers, check_table
-from jaxcop.base.runtime import is_eager, is_traced
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced, to_host
+from jaxcop.core.inputs import FEWEST_ROWS, Scale, as_choice, as_numbers, check_table
+from jaxcop.execution.maps import map_values
 from jaxcop.numerics import normal
+from jaxcop.numerics.scale import checked_rows
 from jaxcop.pairs import Independence, Kernel, PairCopula
 from jaxcop.pairs.registry import FITTED, PARAMETRIC
 from jaxcop.vine.model import Vine
@@ -45,7 +46,7 @@ def as_weights(weights: Any, n: int) -> Any:
         raise ValueError(f"weights must have shape ({n},), one for each row, but has shape {weights.shape}.")
     valid = (weights >= 0) & (weights < np.inf)
     if is_traced(weights):
-        weights = jnp.where(valid, weights, jnp.nan)
+        weights = xp.where(valid, weights, np.nan)
     elif not valid.all():
         row = valid.argmin()
         raise ValueError(f"weights must be finite and at least 0, but is {weights[row]} in row {row}.")
@@ -66,14 +67,6 @@ def as_vine(model: Any, caller: str) -> Vine:
     return model if isinstance(model, Vine) else Vine(Structure.dvine([0, 1]), [[model]])
 
 
-def require_eager(caller: str) -> None:
-    if not is_eager():
-        raise TypeError(
-            f"{caller} runs on the host, so it cannot be under jit, vmap or grad. Fit once outside, and call "
-            "jaxcop.refit(model, u) inside."
-        )
-
-
 def complete_rows(missing: Any, caller: str) -> None:
     if missing.any():
         raise ValueError(
@@ -84,11 +77,7 @@ def complete_rows(missing: Any, caller: str) -> None:
 
 def complete_scores(model: Any, data: Any, scale: Scale, caller: str) -> np.ndarray:
     """Scores on the host, for methods that need each row's joint density."""
-    require_eager(caller)
-    rows, are_scores = normal.checked_rows(data, model.dim, scale)
+    rows, are_scores = checked_rows(data, model.dim, scale)
     check_table(rows)
     complete_rows(np.isnan(rows).any(axis=1), caller)
-    return np.asarray(_as_scores(rows, are_scores))
-
-
-_as_scores = jax.jit(normal.as_scores, static_argnums=1)
+    return to_host(map_values(normal.saturate if are_scores else normal.from_unit, rows))

@@ -3,29 +3,44 @@
 import math
 from typing import Any
 
-import jax
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 from scipy import special
 
 from jaxcop import copulas, pairs
-from jaxcop.base.inputs import FEWEST_ROWS, Scale, as_choice, check_table
-from jaxcop.base.runtime import float_type, in_chunks
 from jaxcop.copulas import Copula, Empirical, Gaussian, Student
-from jaxcop.fitting.arguments import require_eager
-from jaxcop.fitting.data import as_data
-from jaxcop.fitting.edges import Settings
-from jaxcop.fitting.growth import fit_tree
-from jaxcop.fitting.joint import refine
-from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Span
+from jaxcop.core import xp
+from jaxcop.core.arrays import to_host
+from jaxcop.core.inputs import FEWEST_ROWS, Scale, as_choice, check_table
+from jaxcop.core.precision import float_type
+from jaxcop.execution import costs
+from jaxcop.execution.choice import choose_for_fit, on_the_host
+from jaxcop.execution.executor import Formula, RowWeights
+from jaxcop.execution.likelihood import Observations
+from jaxcop.execution.maps import each_row, map_rows, run
+from jaxcop.execution.memory import blocks
+from jaxcop.fitting.bounded import Fit, maximise
+from jaxcop.fitting.correlation import fit_correlation
+from jaxcop.fitting.pairs.edges import Settings
+from jaxcop.fitting.vines.data import CheckedRows
+from jaxcop.fitting.vines.growth import fit_tree
+from jaxcop.numerics.normal import ScoreInterval
+from jaxcop.numerics.scale import checked_intervals
 from jaxcop.pairs.registry import FAMILIES
 
 # Correlation matrices keep their eigenvalues above this, so that duplicated columns give a density.
 _LEAST_EIGENVALUE = 1e-4
-_PAIRS_AT_ONCE, _MOST_POOLED_ROWS = 2**22, 2**20
+_MOST_POOLED_ROWS = 2**20
+# A fit stops when its log-likelihood is this close to the maximum, or after so many rounds of EM.
+_TOLERANCE = 1e-4
+_MOST_ROUNDS = 50
+_STEPS_IN_A_ROUND = 3
+# The optimism of the empirical copula is a mean over so many rows.
+_ROWS_FOR_OPTIMISM = 512
 
 
+@on_the_host("fit_copula")
 def fit_copula(
     u: ArrayLike, family: str, lower: ArrayLike | None = None, *, scale: Scale = "uniform"
 ) -> Copula:
@@ -37,9 +52,8 @@ def fit_copula(
 
     With atoms or missing values, the likelihood is that of the pairs of columns, each on the rows it has.
     """
-    require_eager("fit_copula")
     kind = copulas.FAMILIES[as_choice(family, "family", copulas.FAMILIES)]
-    rows = normal.checked_spans(u, u if lower is None else lower, None, scale)
+    rows = checked_intervals(u, u if lower is None else lower, None, scale)
     check_table(rows.high)
     if kind is Empirical:
         return _empirical(rows)
@@ -48,26 +62,63 @@ def fit_copula(
     plain = bool((rows.low == rows.high).all() and varies.all())
     if kind in (Gaussian, Student):
         return _elliptical(kind, rows, plain)
-    start = kind(_pooled_theta(family, Span(*(end[:, varies] for end in rows))), len(varies))  # pyright: ignore
-    return refine(start, rows.high, scale="normal") if plain else start
+    start = kind(_pooled_theta(family, ScoreInterval(*(end[:, varies] for end in rows))), len(varies))  # pyright: ignore
+    return _on_device(_fit_scalars(start, rows.high).member) if plain else start
 
 
-def _fit_pairs(rows: Span, edges: np.ndarray, family: type[pairs.PairCopula]) -> dict[str, np.ndarray]:
+def _on_device[C: Copula](copula: C) -> C:
+    return copula._replace(**copula._checked(copula.__dict__))
+
+
+def _maximise(start: Copula, z: Array) -> Fit[Copula]:
+    shares = RowWeights(xp.full_like(z[:, 0], 1 / len(z)))
+    # Each tile derives a Cholesky factor or a derivative's terms afresh, so wide rows get long tiles too.
+    data = Observations([z], shares, row_size=min(start.dim, 32))
+    return maximise(start, type(start)._log_prob, data, len(z), _TOLERANCE)
+
+
+def _fit_scalars[C: Copula](start: C, z: Any) -> Fit[C]:
+    """Maximum likelihood over theta, or over the degrees of freedom."""
+    return to_host(run(Formula(_maximise), start, z, load=costs.column_fits(4 * z.size, 1)))
+
+
+def _second_moments(rows: Any) -> np.ndarray:
+    rows = np.asarray(rows, float)
+    return rows.T @ rows / len(rows)
+
+
+def _fit_student(start: Student, z: Any) -> Student:
+    """Steps of EM for the correlations, in turn with the exact maximum over the degrees of freedom."""
+    copula = start
+    value = -np.inf
+    for _ in range(_MOST_ROUNDS):
+        matrix = np.asarray(copula.correlation, float)
+        for _ in range(_STEPS_IN_A_ROUND):
+            matrix = fit_correlation(_second_moments(copula._over("_em_rows", z, True)), matrix)
+            copula = copula._replace(correlation=matrix)
+        copula, better, _ = _fit_scalars(copula, z)
+        if better - value < _TOLERANCE:
+            break
+        value = better
+    return _on_device(copula)
+
+
+def _fit_pairs(
+    rows: ScoreInterval, edges: np.ndarray, family: type[pairs.PairCopula]
+) -> dict[str, np.ndarray]:
     """Each parameter's estimates; NaN where a pair has too few rows or a constant."""
-    data, settings = (
-        as_data(rows.high, rows.low, None, None, "normal"),
-        Settings((family,), None, rotates=False),
-    )
+    checked = CheckedRows.of(rows.high, rows.low, None, None, "normal")
+    data = checked.on(choose_for_fit(checked.load(len(edges))))
+    settings = Settings((family,), None, rotates=False)
     found = {name: np.full(len(edges), np.nan) for name in family._parameters()}
-    step = max(_PAIRS_AT_ONCE // len(rows.high), 1)
-    for start in range(0, len(edges), step):
-        for fitted, _, stack in fit_tree(data, edges[start : start + step], settings, False).fitted.groups:
+    for part in blocks(len(edges), data.rows):
+        for fitted, _, stack in fit_tree(data, edges[part], settings).fitted.groups:
             for name, values in found.items():
-                values[start + fitted] = getattr(stack, name)
+                values[part][fitted] = getattr(stack, name)
     return found
 
 
-def _elliptical(kind: Any, rows: Span, plain: bool) -> Copula:
+def _elliptical(kind: Any, rows: ScoreInterval, plain: bool) -> Copula:
     (n, dim), df = rows.high.shape, 8.0
     if plain:
         matrix = np.corrcoef(rows.high.astype(float), rowvar=False).reshape(dim, dim)
@@ -87,9 +138,11 @@ def _elliptical(kind: Any, rows: Span, plain: bool) -> Copula:
     matrix = matrix / np.sqrt(np.outer(np.diag(matrix), np.diag(matrix)))
     if kind is Student and plain:
         trials = [Student(matrix, each) for each in (2.5, 4, 6, 10, 16, 30, 80)]
-        df = max(trials, key=lambda trial: float(np.sum(trial.log_prob(rows.high, scale="normal")))).df
-    start = kind(matrix, df) if kind is Student else kind(matrix)
-    return refine(start, rows.high, scale="normal") if plain and not crowded and values[0] > floor else start
+        df = max(trials, key=lambda trial: np.asarray(trial.log_prob(rows.high, scale="normal")).sum()).df
+    has_maximum = plain and not crowded and values[0] > floor
+    if kind is Student:
+        return _fit_student(Student(matrix, df), rows.high) if has_maximum else Student(matrix, df)
+    return Gaussian(fit_correlation(_second_moments(rows.high), matrix) if has_maximum else matrix)
 
 
 def _shrunk(matrix: np.ndarray, n: int) -> np.ndarray:
@@ -99,13 +152,13 @@ def _shrunk(matrix: np.ndarray, n: int) -> np.ndarray:
     return (1 - share) * matrix + share * np.eye(len(matrix))
 
 
-def _pooled_theta(name: str, rows: Span) -> float:
+def _pooled_theta(name: str, rows: ScoreInterval) -> float:
     """All pairs of an exchangeable copula share theta, so they make one long sample."""
     family, (n, dim) = FAMILIES[name], rows.high.shape
     low, high = copulas.FAMILIES[name]._parameters()["theta"].bounds
     edges = np.random.default_rng(0).permutation(np.transpose(np.triu_indices(dim, 1)))
     edges = edges[: max(min(_MOST_POOLED_ROWS // n, 8 * dim), 1)]
-    pooled = Span(*(end[:, edges].reshape(-1, 2) for end in rows))
+    pooled = ScoreInterval(*(end[:, edges].reshape(-1, 2) for end in rows))
     if len(pooled.high) < FEWEST_ROWS:
         return low
     return float(
@@ -113,7 +166,7 @@ def _pooled_theta(name: str, rows: Span) -> float:
     )
 
 
-def _empirical(rows: Span) -> Empirical:
+def _empirical(rows: ScoreInterval) -> Empirical:
     """Ties are broken at random, and a missing value takes a random rank; both with fixed random numbers."""
     rng, (n, dim) = np.random.default_rng(0), rows.high.shape
     if n > 2**24:
@@ -123,18 +176,19 @@ def _empirical(rows: Span) -> Empirical:
         order = np.lexsort((rng.random(n), column))
         missing, places = int(np.isnan(column).sum()), rng.permutation(n) + 1
         ranks[order, j] = np.r_[np.sort(places[missing:]), places[:missing]]
-    copula, tried = Empirical(ranks, 0), rng.permutation(n)[:512]
+    copula, tried = Empirical(ranks, 0), rng.permutation(n)[:_ROWS_FOR_OPTIMISM]
     scores = special.ndtri(ranks[tried] / (n + 1)).astype(float_type())
-    gaps = in_chunks(lambda z, own: _optimism(copula, z, own), scores, tried, sizes=[16])
+    gaps = map_rows(Formula(_optimism), copula, (scores, tried), tried.shape, ranks.size)
     return Empirical(ranks, max(n * (float(np.mean(gaps)) - math.log(n / (n - 1))), 0))
 
 
-@jax.jit
-def _optimism(copula: Empirical, scores: Any, own: Any) -> Any:
-    """How much of the log-density at a row is owed to the row itself."""
+def _optimism(copula: Empirical, rows: tuple[Array, Array]) -> Array:
+    """How much of the log-density at a row is owed to the row itself, whose number comes with its scores."""
 
-    def one(z: Any, row: Any) -> Any:
+    def of_row(row: tuple[Array, Array]) -> Array:
+        z, own = row
         logs = copula._log_rows(z)
-        return jax.nn.logsumexp(logs) - jax.nn.logsumexp(logs.at[row].set(-np.inf))
+        others = xp.where(np.arange(len(copula.ranks)) == own[..., None], -np.inf, logs)
+        return xp.logsumexp(logs) - xp.logsumexp(others)
 
-    return jax.vmap(one)(scores, own)
+    return each_row(of_row, rows, copula.ranks.size)

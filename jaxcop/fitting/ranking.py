@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxcop.base.tables import Listed, Summary, Table
+from jaxcop.core.tables import Listed, Summary, Table
 
 CRITERIA = ("aic", "bic")
 

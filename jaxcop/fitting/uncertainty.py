@@ -1,28 +1,31 @@
 """Sandwich standard errors for the parameters of a vine or a pair."""
 
 import dataclasses
-import functools
 from typing import Any, Literal, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 from scipy import special
 
-from jaxcop.base.inputs import Scale, as_choice
-from jaxcop.base.parameters import Interval, Parameter
-from jaxcop.base.runtime import cast, float_type, in_chunks
-from jaxcop.base.tables import Table
+from jaxcop.core.inputs import Scale, as_choice
+from jaxcop.core.parameters import Interval, Parameter
+from jaxcop.core.precision import float_type
+from jaxcop.core.tables import Table
+from jaxcop.execution.choice import on_the_host, xla
+from jaxcop.execution.executor import Formula
+from jaxcop.execution.maps import each_row
 from jaxcop.fitting.arguments import as_vine, complete_scores
-from jaxcop.numerics.normal import LOG_SQRT_2PI, Score
+from jaxcop.numerics.normal import LOG_SQRT_2PI, Conditioned, Score
 from jaxcop.pairs import PairCopula
 from jaxcop.vine.model import Vine
 
 # Each parameter takes a pass over the data that yields a number for every row and parameter.
 _MOST_ENTRIES = 2**28
+# About what the derivatives of one row hold at a time.
+_NUMBERS_FOR_A_ROW = 8192
 
 
 class Label(NamedTuple):
@@ -67,6 +70,7 @@ class Uncertainty:
         return Table(table, ">><>><").text()
 
 
+@on_the_host("standard_errors")
 def standard_errors(
     model: Vine | PairCopula,
     u: ArrayLike,
@@ -100,7 +104,12 @@ def standard_errors(
     )
     covariance, shift = np.full((len(theta),) * 2, np.nan), np.zeros(len(theta))
     if free.any():
-        derive = functools.partial(_scores_and_slopes, sequential, vine, theta)
+        formula = Formula(_scores_and_slopes, sequential)
+
+        def derive(*direction: np.ndarray) -> Any:
+            # Second derivatives in all the parameters need JAX.
+            return xla().map_rows(formula, (vine, theta, direction), z, z.shape[1])
+
         covariance[np.ix_(free, free)], shift[free] = _sandwich(derive, free, z, ranked)
     order = sorted(range(len(labels)), key=lambda i: labels[i][:2])
     domains = np.array([(spec.domain.low, spec.domain.high) for spec in specs]).reshape(-1, 2)
@@ -119,7 +128,7 @@ def _sandwich(derive: Any, free: Any, z: np.ndarray, ranked: bool) -> tuple[np.n
 
     def along(index: int) -> list[np.ndarray]:
         unit = (np.arange(count + dim) == index).astype(z.dtype)
-        parts = in_chunks(lambda rows: derive(rows, unit[:count], unit[count:]), z, sizes=(512,))
+        parts = derive(unit[:count], unit[count:])
         return [part[:, free].astype(float) for part in parts]
 
     bread = np.stack([along(index)[1].mean(axis=0) for index in np.flatnonzero(free).tolist()], axis=1)
@@ -161,17 +170,17 @@ class _Split(PairCopula):
     density: PairCopula
     passing: PairCopula
 
-    def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
-        return self.density._conditional(a, b)[0], self.passing._conditional(a, b)[1]
+    def _conditional(self, a: Score, b: Score) -> Conditioned:
+        return Conditioned(self.density._conditional(a, b)[0], self.passing._conditional(a, b)[1])
 
     def _transposed(self) -> Self:
         return self._replace(density=self.density._transposed(), passing=self.passing._transposed())
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _scores_and_slopes(sequential: bool, vine: Vine, theta: Array, z: Array, *direction: Array) -> Any:
+def _scores_and_slopes(sequential: bool, fixed: tuple[Vine, Array, tuple[Array, ...]], z: Array) -> Any:
     """Each row's estimating function, and its derivative in a `direction` of the parameters and the row."""
-    unravel = ravel_pytree(cast(_values(vine)))[1]
+    vine, theta, direction = fixed
+    unravel = ravel_pytree(_values(vine))[1]
 
     def stacks(theta: Array) -> list[PairCopula]:
         pairs = zip(vine.stacks, unravel(theta), strict=True)
@@ -184,6 +193,4 @@ def _scores_and_slopes(sequential: bool, vine: Vine, theta: Array, z: Array, *di
     def one_row(row: Array) -> Any:
         return jax.jvp(lambda theta, row: jax.grad(log_prob)(theta, theta, row), (theta, row), direction)
 
-    size = min(len(z), 512)
-    whole = jnp.pad(z, ((0, -len(z) % size), (0, 0)))
-    return jax.tree.map(lambda part: part[: len(z)], jax.lax.map(one_row, whole, batch_size=size))
+    return each_row(one_row, z, _NUMBERS_FOR_A_ROW)

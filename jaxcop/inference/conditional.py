@@ -1,26 +1,31 @@
 """`condition` and `probability`, for every model of several variables."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.inputs import Scale, aligned, as_count, as_key, as_numbers, is_normal
-from jaxcop.base.model import Model
-from jaxcop.base.module import Module, static
-from jaxcop.base.parameters import Interval
-from jaxcop.base.runtime import array_module, float_type, is_eager, is_traced
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced, to_device, to_host
+from jaxcop.core.inputs import Scale, aligned, as_count, as_key, as_numbers, is_normal, violated
+from jaxcop.core.model import Model
+from jaxcop.core.module import Module, static
+from jaxcop.core.parameters import Interval
+from jaxcop.core.precision import float_type
+from jaxcop.execution.maps import map_values
+from jaxcop.execution.memory import blocks, sample_shape
+from jaxcop.execution.noise import random_noise
 from jaxcop.inference import importance
-from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL, Walker, blocks, by_pattern, rows_of, run
+from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL, Walker, by_pattern, rows_of, walk_rows
 from jaxcop.inference.importance import Estimate
 from jaxcop.inference.smc import Population, particles_for
-from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Span
-from jaxcop.numerics.sampling import draw_scores, host_generator
+from jaxcop.numerics import normal, random
+from jaxcop.numerics.normal import ScoreInterval
+from jaxcop.numerics.random import host_generator
+from jaxcop.numerics.scale import checked_intervals
 
 # Draws whose effective size is a smaller share than this are refused.
 _LEAST_SHARE = 0.25
@@ -49,9 +54,9 @@ class Multivariate(Model):
         @property
         def dim(self) -> int: ...
 
+    @abstractmethod
     def _walker(self, modes: tuple[int, ...], looseness: np.ndarray) -> Walker:
         """Variables with a greater `looseness` are better drawn later."""
-        raise NotImplementedError
 
     def _index(self, name: Any) -> int:
         if isinstance(name, bool) or not isinstance(name, int | np.integer) or not 0 <= name < self.dim:
@@ -62,19 +67,22 @@ class Multivariate(Model):
         """A value or an end of an interval, as `_span` takes it."""
         return as_numbers(value, f"The evidence on variable {j}")
 
-    def _span(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> Span:
+    def _span(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> ScoreInterval:
         """The scores from `low` to `high`, which are one value if it is given. An open end is infinite."""
-        xp = array_module()
         if not is_normal(scale):
             low, high = xp.where(low == -np.inf, 0, low), xp.where(high == np.inf, 1, high)
-            if is_eager():
+            if not is_traced(low, high):
                 Interval(0, 1, "[]").check(np.nan_to_num([low, high]), f"The evidence on variable {j}")
-        return Span(*(end[..., 0] for end in normal.checked_spans(high[..., None], low[..., None], 1, scale)))
+        return ScoreInterval(
+            *(end[..., 0] for end in checked_intervals(high[..., None], low[..., None], 1, scale))
+        )
 
-    def _rows(self, z: Any, limits: dict[int, Span], scale: Scale, as_array: bool) -> Any:
+    def _rows(self, z: Any, limits: dict[int, ScoreInterval], scale: Scale, as_array: bool) -> Any:
         """Scores as users' rows, held to the `limits` of the evidence, which rounding might cross."""
-        return jnp.asarray(
-            clipped(z if is_normal(scale) else array_module().asarray(normal.to_unit(z)), limits)
+        return to_device(
+            clipped(to_host(z if is_normal(scale) else map_values(normal.to_unit, z)), limits).astype(
+                float_type()
+            )
         )
 
     def _evidence(self, evidence: Any, scale: Scale) -> "Conditional":
@@ -86,7 +94,9 @@ class Multivariate(Model):
             raise ValueError(
                 "Parameters that vary by row cannot be conditioned. Use jax.vmap over the models."
             )
-        xp, modes, limits, spans = array_module(), [FREE] * self.dim, {}, {}
+        modes = [FREE] * self.dim
+        limits = {}
+        spans = {}
         for name, value in aligned(dict(evidence.items())).items():
             j, mode = self._index(name), INTERVAL if isinstance(value, tuple) else GIVEN
             if mode == INTERVAL and len(value) != 2:
@@ -99,21 +109,25 @@ class Multivariate(Model):
                     *(open_ if end is None else self._numbers(j, end, mode) for end, open_ in ends)
                 )
             else:
-                low = high = xp.asarray(np.nan if value is None else self._numbers(j, value, mode))
-            if not is_traced(low, high) and (low > high).any():
+                low = high = np.array(np.nan) if value is None else self._numbers(j, value, mode)
+            if violated(np.greater, low, high):
                 raise ValueError(f"The interval for {name!r} has its low end above its high end: {value!r}.")
-            modes[j], limits[j], spans[j] = mode, Span(low, high), self._span(j, low, high, mode, scale)
+            modes[j], limits[j], spans[j] = (
+                mode,
+                ScoreInterval(low, high),
+                self._span(j, low, high, mode, scale),
+            )
         try:
             shape = np.broadcast_shapes(*(span.high.shape for span in spans.values()))
         except ValueError:
             raise ValueError(
                 "The evidence must have one value for each variable, or the same number for all."
             ) from None
-        whole = Span(-normal.far(), normal.far())
+        whole = ScoreInterval(-normal.max_score(), normal.max_score())
         ends = (
             [xp.broadcast_to(spans.get(j, whole)[side], shape) for j in range(self.dim)] for side in (0, 1)
         )
-        box = Span(*(xp.stack(columns, axis=-1).astype(float_type()) for columns in ends))
+        box = ScoreInterval(*(xp.stack(columns, axis=-1).astype(float_type()) for columns in ends))
         return Conditional(self, box, limits, tuple(modes), scale)
 
     def condition(self, given: Mapping[Any, Any], *, scale: Scale = "uniform") -> "Conditional":
@@ -142,7 +156,7 @@ class Multivariate(Model):
         The effort grows, up to a limit, until that error is `rtol` times the value. Under `jit` it is fixed.
         """
         event = self._evidence(box, scale)
-        shape, rows = event.batch_shape, Span(*(end.reshape(-1, self.dim) for end in event.box))
+        shape, rows = event.batch_shape, ScoreInterval(*(end.reshape(-1, self.dim) for end in event.box))
         Interval(0).check(rtol, "rtol")
         found = importance.probability(as_key(key), self, rows, event.modes, rtol)
         return Estimate(*(part.reshape(shape)[()] for part in found))
@@ -150,13 +164,12 @@ class Multivariate(Model):
     def _cdf_estimate(self, scores: Any) -> Estimate:
         if self.batch_shape:
             raise ValueError("Parameters that vary by row have no cdf here. Use jax.vmap over the models.")
-        box = Span(*(end.reshape(-1, self.dim) for end in (0 * scores - normal.far(), scores)))
-        found = importance.probability(jax.random.key(0), self, box, (INTERVAL,) * self.dim, 0.005)
+        box = ScoreInterval(*(end.reshape(-1, self.dim) for end in (0 * scores - normal.max_score(), scores)))
+        found = importance.probability(random.fixed_key(), self, box, (INTERVAL,) * self.dim, 0.005)
         return Estimate(*(part.reshape(scores.shape[:-1]) for part in found))
 
 
-def clipped(rows: Any, limits: dict[int, Span]) -> Any:
-    xp = array_module()
+def clipped(rows: Any, limits: dict[int, ScoreInterval]) -> Any:
     columns = [rows[..., j] for j in range(rows.shape[-1])]
     for j, span in limits.items():
         columns[j] = normal.confined(columns[j], span)
@@ -171,8 +184,8 @@ class Conditional(Module):
     """
 
     model: Multivariate
-    box: Span
-    limits: dict[int, Span]
+    box: ScoreInterval
+    limits: dict[int, ScoreInterval]
     modes: tuple[int, ...] = static()
     scale: Scale = static()
 
@@ -186,8 +199,8 @@ class Conditional(Module):
         return not any(walker.active.any() for *_, walker in by_pattern(self.model, self._flat, self.modes))
 
     @property
-    def _flat(self) -> Span:
-        return Span(*(end.reshape(-1, self.model.dim) for end in self.box))
+    def _flat(self) -> ScoreInterval:
+        return ScoreInterval(*(end.reshape(-1, self.model.dim) for end in to_host(self.box)))
 
     def sample(self, key: Array, n: int, *, as_array: bool = False) -> Any:
         """n draws for each row of evidence. It raises rather than return poor ones."""
@@ -196,19 +209,25 @@ class Conditional(Module):
     def draw(self, key: Array, n: int, *, as_array: bool = False) -> Draws:
         """`sample`, with the effective sample size."""
         z, ess = scores(
-            as_key(key), self.model, self._flat, self.modes, self.model._draws(n, self.batch_shape)[0]
+            as_key(key),
+            self.model,
+            self._flat,
+            self.modes,
+            sample_shape(n, self.batch_shape, self.model.dim)[0],
         )
         return Draws(self._finished(z, as_array), ess.reshape(self.batch_shape)[()])
 
     def weighted_sample(self, key: Array, n: int) -> WeightedDraws:
         """Importance draws at a fixed cost, which work under `jit` and `grad`. Check their `ess`."""
-        if is_eager() and np.isnan(self.box.high).any():
+        if violated(np.isnan, self.box.high):
             raise ValueError("weighted_sample cannot take evidence with gaps. Use sample, or group the rows.")
         box, walker = self._flat, self.model._walker(self.modes, np.zeros(self.model.dim))
-        noise = draw_scores(as_key(key), (len(box.high), as_count(n, "n", 1), self.model.dim), "random")
-        log_weights, z = run(walker, box, array_module().asarray(noise), True)
-        log_weights = jax.nn.log_softmax(log_weights).T.reshape(n, *self.batch_shape)
-        return WeightedDraws(self._finished(z, True), log_weights, 1 / jnp.exp(2 * log_weights).sum(axis=0))
+        noise = random_noise(as_key(key), (len(box.high), as_count(n, "n", 1), self.model.dim))
+        log_weights, z = walk_rows(walker, box, to_host(noise), True)
+        with np.errstate(invalid="ignore"):
+            log_weights = xp.log_softmax(log_weights).T.reshape(n, *self.batch_shape)
+        ess = 1 / xp.exp(2 * log_weights).sum(axis=0)
+        return WeightedDraws(self._finished(z, True), *to_device((log_weights, ess)))
 
     def _finished(self, z: Any, as_array: bool) -> Any:
         z = z.swapaxes(0, 1).reshape(z.shape[1], *self.batch_shape, self.model.dim)
@@ -219,16 +238,18 @@ class Conditional(Module):
         return f"Conditional({self.model!r}, given {len(self.limits)} variables{rows})"
 
 
-def scores(key: Array, model: Any, box: Span, modes: tuple[int, ...], n: int) -> tuple[Any, Any]:
+def scores(
+    key: Array, model: Multivariate, box: ScoreInterval, modes: tuple[int, ...], n: int
+) -> tuple[Any, Any]:
     """For each of the (m, d) rows of a box: n draws of the scores, and their effective number."""
     m, dim = box.high.shape
-    if not is_eager():
+    if is_traced(key, model, box):
         if (walker := model._walker(modes, np.zeros(dim))).active.any():
             raise TypeError(
                 "These draws need a sampler that adapts on the host, so they cannot be under jit, vmap or "
                 "grad. Use weighted_sample, or fit with given=[...] so that they are exact."
             )
-        return run(walker, box, draw_scores(key, (m, n, dim), "random"), True)[1], jnp.full(m, n)
+        return walk_rows(walker, box, to_host(random_noise(key, (m, n, dim))), True)[1], np.full(m, n)
     rng, z, ess = host_generator(key), np.empty((m, n, dim), float_type()), np.full(m, float(n))
     for rows, group, walker in by_pattern(model, box, modes) if n else ():
         size = particles_for(walker, n) if walker.active.any() else n
@@ -237,18 +258,18 @@ def scores(key: Array, model: Any, box: Span, modes: tuple[int, ...], n: int) ->
             noise = rng.standard_normal((len(own.high), n, dim), float_type())
             if walker.active.any():
                 noise[..., walker.active], ess[rows[part]] = _particles(rng, walker, own, size, n, rows[part])
-            log_weights, z[rows[part]] = run(walker, own, noise, True)
+            log_weights, z[rows[part]] = walk_rows(walker, own, noise, True)
             if len(impossible := rows[part][~np.isfinite(log_weights).all(axis=1)]):
                 raise ValueError(f"The evidence in row {impossible[0]} is impossible under this model.")
     return z, ess
 
 
 def _particles(
-    rng: np.random.Generator, walker: Walker, box: Span, size: int, n: int, rows: np.ndarray
+    rng: np.random.Generator, walker: Walker, box: ScoreInterval, size: int, n: int, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """n of each row's particles. A row that fares badly is run again with more."""
 
-    def attempt(box: Span, size: int) -> tuple[np.ndarray, np.ndarray]:
+    def attempt(box: ScoreInterval, size: int) -> tuple[np.ndarray, np.ndarray]:
         population = Population(rng, walker, box, size)
         # Few particles out of many are nearly independent, but only if the many have mixed.
         share = population.effective_size / size

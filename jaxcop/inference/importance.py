@@ -3,17 +3,20 @@
 import math
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from scipy import special
 
-from jaxcop.base.runtime import array_module, is_eager
-from jaxcop.inference.evidence import Walker, blocks, by_pattern, rows_of, run
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced, to_host
+from jaxcop.execution.maps import map_values
+from jaxcop.execution.memory import blocks
+from jaxcop.execution.noise import sobol_noise
+from jaxcop.inference.evidence import Walkable, Walker, by_pattern, rows_of, walk_rows
 from jaxcop.inference.smc import Normal, Population, particles_for
-from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Span
-from jaxcop.numerics.sampling import host_generator, sobol_scores
+from jaxcop.numerics import normal, random
+from jaxcop.numerics.normal import ScoreInterval
+from jaxcop.numerics.random import host_generator
 
 # With this many independent estimates, 1.96 standard errors cover 94% of the time.
 _REPEATS = 32
@@ -31,7 +34,7 @@ class Estimate(NamedTuple):
     stderr: Any
 
 
-def proposal(rng: np.random.Generator, walker: Walker, box: Span) -> Normal | None:
+def proposal(rng: np.random.Generator, walker: Walker, box: ScoreInterval) -> Normal | None:
     """For each row, a normal like the active noise given the evidence; None where the prior is exact."""
     if not walker.active.any():
         return None
@@ -40,10 +43,14 @@ def proposal(rng: np.random.Generator, walker: Walker, box: Span) -> Normal | No
 
 
 def weighted(
-    walker: Walker, box: Span, narrow: Normal | None, white: Any, draws: bool, points: int = _FEWEST_POINTS
+    walker: Walker,
+    box: ScoreInterval,
+    narrow: Normal | None,
+    white: Any,
+    draws: bool,
+    points: int = _FEWEST_POINTS,
 ) -> tuple[Any, Any]:
     """Log-weights (m, n) and scores, from standard normal rows `white` (n, d), in sets of `points`."""
-    xp = array_module()
     noise, correction = xp.broadcast_to(white, (len(box.high), *white.shape)), 0.0
     if narrow is not None:
         wide, own = narrow._replace(spread=np.maximum(narrow.spread, 1)), np.asarray(white)[:, walker.active]
@@ -55,16 +62,15 @@ def weighted(
             _DEFENCE
         )
         correction = -np.sum(x * x, axis=-1) / 2 - mixed
-    log_weights, z = run(walker, box, noise, draws)
+    log_weights, z = walk_rows(walker, box, noise, draws)
     return log_weights + correction, z
 
 
 def _mean_density(
-    key: Array, walker: Walker, box: Span, narrow: Normal | None, points: int
+    key: Array, walker: Walker, box: ScoreInterval, narrow: Normal | None, points: int
 ) -> tuple[Any, Any]:
     """Its logarithm, and its relative standard error."""
-    xp = array_module()
-    white = xp.asarray(sobol_scores(jax.random.split(key, _REPEATS), points, len(walker.active)))
+    white = to_host(sobol_noise(random.split(key, _REPEATS), points, len(walker.active)))
     parts = blocks(_REPEATS, len(box.high) * white[0].size)
     log_weights = xp.concatenate(
         [
@@ -73,16 +79,16 @@ def _mean_density(
         ],
         axis=1,
     )
-    shift = xp.maximum(log_weights.max(axis=1, keepdims=True), -normal.far())
+    shift = xp.maximum(log_weights.max(axis=1, keepdims=True), -normal.max_score())
     means = xp.exp(log_weights - shift).reshape(-1, _REPEATS, points).mean(axis=-1)
     mean = xp.maximum(means.mean(axis=1), np.finfo(means.dtype).tiny)
     return shift[:, 0] + xp.log(mean), means.std(axis=1, ddof=1) / mean / math.sqrt(_REPEATS)
 
 
-def _adaptive(key: Array, walker: Walker, box: Span, rtol: float) -> tuple[Any, Any]:
-    pilot, first, second = jax.random.split(key, 3)
-    narrow = proposal(host_generator(pilot), walker, box) if is_eager() else None
-    fewest = _POINTS_FOR_MANY if is_eager() and len(box.high) >= _MANY_ROWS else _FEWEST_POINTS
+def _adaptive(key: Array, walker: Walker, box: ScoreInterval, rtol: float) -> tuple[Any, Any]:
+    pilot, first, second = random.split(key, 3)
+    narrow = proposal(host_generator(pilot), walker, box)
+    fewest = _POINTS_FOR_MANY if len(box.high) >= _MANY_ROWS else _FEWEST_POINTS
     log_mean, error = _mean_density(first, walker, box, narrow, fewest)
     for row in np.flatnonzero(error > rtol) if narrow is not None else ():
         # The first round only sets the size of the second. Stopping on a lucky one would bias the error.
@@ -92,17 +98,21 @@ def _adaptive(key: Array, walker: Walker, box: Span, rtol: float) -> tuple[Any, 
     return log_mean, error
 
 
-def probability(key: Array, model: Any, box: Span, modes: tuple[int, ...], rtol: float) -> Estimate:
+def _at_fixed_effort(key: Array, walker: Walker, box: ScoreInterval) -> Estimate:
+    log_mean, error = _mean_density(random.split(key, 3)[1], walker, box, None, _FEWEST_POINTS)
+    log_volume = map_values(normal.log_mass, box).sum(axis=-1)
+    value = xp.exp(log_mean + log_volume) * (box.low < box.high).all(axis=-1)
+    return Estimate(value, value * error)
+
+
+def probability(
+    key: Array, model: Walkable, box: ScoreInterval, modes: tuple[int, ...], rtol: float
+) -> Estimate:
     """Of each of the (m, d) rows of a box. Under a transformation the effort is fixed, and nothing is
     adapted.
     """
-    if not is_eager():
-        (log_mean, error), widths = (
-            _adaptive(key, model._walker(modes, np.zeros(len(modes))), box, rtol),
-            normal.log_mass(box),
-        )
-        value = jax.numpy.exp(log_mean + widths.sum(axis=-1)) * (box.low < box.high).all(axis=-1)
-        return Estimate(value, value * error)
+    if is_traced(key, model, box):
+        return _at_fixed_effort(key, model._walker(modes, np.zeros(len(modes))), box)
     value, error = np.zeros((2, len(box.high)))
     possible = np.flatnonzero((box.low < box.high).all(axis=-1))
     for rows, group, walker in by_pattern(model, rows_of(box, possible), modes):

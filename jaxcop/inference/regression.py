@@ -4,12 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import scipy
 
-from jaxcop.base.runtime import array_module, float_type, is_eager
-from jaxcop.numerics.normal import Span
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced
+from jaxcop.core.precision import float_type
+from jaxcop.core.primitives import stop_gradient
+from jaxcop.numerics.normal import ScoreInterval
 
 NODES = 64
 _SPLIT, _REACH, _MOST_PASSES = 4, 6.0, 6
@@ -17,7 +19,7 @@ _SPLIT, _REACH, _MOST_PASSES = 4, 6.0, 6
 _LEAST_SPREAD = 8
 
 # For some rows, and spans of shape (rows, 1, nodes): the log-density for each completion of each row.
-Along = Callable[[Any, Span], Any]
+type Along = Callable[[Any, ScoreInterval], Any]
 
 
 class Cells(NamedTuple):
@@ -28,13 +30,11 @@ class Cells(NamedTuple):
     log_scale: Any  # (rows, completions): what turns `along` into weighted conditional densities.
 
     def cdf(self, z: Any) -> Any:
-        xp = array_module()
         low, width = self.edges[:, :-1], xp.diff(self.edges, axis=1)
         return xp.minimum(xp.sum(self.mass * xp.clip((z[:, None] - low) / width, 0, 1), axis=1), 1)
 
     def quantiles(self, q: Any) -> Any:
         """Scores of shape (rows, len(q)), which cannot cross."""
-        xp = array_module()
         running = xp.cumsum(self.mass, axis=1)
         cell = xp.minimum(xp.sum(running[:, None] < q[:, None], axis=-1), self.mass.shape[1] - 1)
         edges = xp.broadcast_to(self.edges, (len(cell), self.edges.shape[1]))
@@ -45,27 +45,18 @@ class Cells(NamedTuple):
         return high - (high - low) * xp.clip((end - q) / (mass + 1e-30), 1e-3, 1 - 1e-3)
 
 
-def log_sum(logs: Any) -> Any:
-    """Over the last axis."""
-    xp = array_module()
-    top = xp.maximum(logs.max(axis=-1), -1e30)
-    with np.errstate(divide="ignore"):
-        return top + xp.log(xp.exp(logs - top[..., None]).sum(axis=-1))
-
-
 def _mixed(logs: Any, log_weights: Any) -> tuple[Any, Any]:
     """From log-masses (rows, completions, nodes): the mixture's masses, and `log_scale`."""
-    xp = array_module()
-    totals = log_sum(logs)
+    totals = xp.logsumexp(logs)
     log_scale = xp.where(totals == -np.inf, -np.inf, log_weights - xp.where(totals == -np.inf, 0, totals))
     return xp.exp(logs + log_scale[..., None]).sum(axis=1), log_scale
 
 
-def on_spans(along: Along, log_weights: Any, edges: Any, log_widths: Any) -> Cells:
+def on_intervals(along: Along, log_weights: Any, edges: Any, log_widths: Any) -> Cells:
     """For a discrete variable, whose cells lie between the given `edges`."""
-    logs = along(slice(None), Span(edges[None, None, :-1], edges[None, None, 1:]))
+    logs = along(slice(None), ScoreInterval(edges[None, None, :-1], edges[None, None, 1:]))
     mass, log_scale = _mixed(logs + log_widths, log_weights)
-    return Cells(array_module().clip(edges, -9, 9)[None], mass, log_scale)
+    return Cells(xp.clip(edges, -9, 9)[None], mass, log_scale)
 
 
 @functools.cache
@@ -77,7 +68,6 @@ def _splitting() -> np.ndarray:
 
 def _stretched(centre: Any, knee: Any, count: int) -> tuple[Any, Any]:
     """Nodes that are even within `knee` of the centre and thin out beyond, and the spacing at each."""
-    xp = array_module()
     ends = xp.minimum(-_REACH - centre, -4 * knee), xp.maximum(_REACH - centre, 4 * knee)
     start, end = (
         xp.arcsinh(xp.where(knee < 3, far, side * _REACH) / knee)[:, None]
@@ -92,13 +82,13 @@ def _stretched(centre: Any, knee: Any, count: int) -> tuple[Any, Any]:
 
 def on_nodes(along: Along, log_weights: Any) -> Cells:
     """For a continuous variable. Each row's nodes close in on its mass; under a transformation, once."""
-    xp, n = array_module(), len(log_weights)
+    n = len(log_weights)
 
     def evaluate(rows: Any, centre: Any, knee: Any) -> tuple[Any, ...]:
         z, spacing = _stretched(centre, knee, NODES)
         log_prior = xp.log(spacing) - (z * z + np.log(2 * np.pi).item()) / 2
         mass, log_scale = _mixed(
-            along(rows, Span(z[:, None], z[:, None])) + log_prior[:, None], log_weights[rows]
+            along(rows, ScoreInterval(z[:, None], z[:, None])) + log_prior[:, None], log_weights[rows]
         )
         peak, spread = mass.argmax(axis=1)[:, None], 1 / (xp.sum(mass**2, axis=1) + 1e-30)
         at, step = (xp.take_along_axis(each, peak, 1)[:, 0] for each in (z, spacing))
@@ -106,22 +96,22 @@ def on_nodes(along: Along, log_weights: Any) -> Cells:
         better = at, xp.where(cut_off, 2.9, xp.clip(0.6 * step * spread, 1e-6, 2.9))
         return mass, log_scale, (spread < _LEAST_SPREAD) | cut_off, *better
 
-    centre, knee = xp.zeros(n, float_type()), xp.full(n, 3.0, float_type())
+    centre = np.zeros(n, float_type())
+    knee = np.full(n, 3.0, float_type())
     mass, log_scale, poor, *better = evaluate(slice(None), centre, knee)
-    if not is_eager():
+    traced = is_traced(mass)
+    if traced:
         centre, knee = (
-            jax.lax.stop_gradient(xp.where(poor, *both)) for both in zip(better, (centre, knee), strict=True)
+            stop_gradient(xp.where(poor, *both)) for both in zip(better, (centre, knee), strict=True)
         )
         mass, log_scale, *_ = evaluate(slice(None), centre, knee)
     rows = np.arange(n)
-    for _ in range(_MOST_PASSES if is_eager() else 0):
+    for _ in range(0 if traced else _MOST_PASSES):
         if not len(rows := rows[poor]):
             break
         centre[rows], knee[rows] = (each[poor] for each in better)
         mass[rows], log_scale[rows], poor, *better = evaluate(rows, centre[rows], knee[rows])
-    fine = xp.maximum(
-        mass @ _splitting() if is_eager() else xp.matmul(mass, _splitting(), precision="highest"), 0
-    )
+    fine = xp.maximum(xp.matmul(mass, _splitting()), 0)
     return Cells(
         _stretched(centre, knee, fine.shape[1] + 1)[0],
         fine / (fine.sum(axis=1, keepdims=True) + 1e-30),

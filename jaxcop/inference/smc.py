@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxcop.inference.evidence import Walker, rows_of, run
-from jaxcop.numerics.normal import Span
+from jaxcop.inference.evidence import Walker, rows_of, walk_rows
+from jaxcop.numerics.normal import ScoreInterval
 
 _MOST_STEPS, _MOST_MOVES = 60, 300
 # Particles move until their variance is at most this many times that of independent draws.
@@ -64,7 +64,7 @@ def particles_for(walker: Walker, n: int) -> int:
 class Population:
     """Particles of the active noise for each row of the box. A row that none can explain is `lost`."""
 
-    def __init__(self, rng: np.random.Generator, walker: Walker, box: Span, size: int) -> None:
+    def __init__(self, rng: np.random.Generator, walker: Walker, box: ScoreInterval, size: int) -> None:
         self.rng, self.walker, self.box, m = rng, walker, box, len(box.high)
         self.x = rng.standard_normal((m, size, int(walker.active.sum())))
         self.log_weight = self._weigh(np.arange(m), self.x)
@@ -83,7 +83,7 @@ class Population:
     def _weigh(self, rows: np.ndarray, x: np.ndarray) -> np.ndarray:
         noise = np.zeros((*x.shape[:2], len(self.walker.active)), self.box.high.dtype)
         noise[..., self.walker.active] = x
-        log_weight = np.asarray(run(self.walker, rows_of(self.box, rows), noise, False)[0], float)
+        log_weight = np.asarray(walk_rows(self.walker, rows_of(self.box, rows), noise, False)[0], float)
         return np.where(np.isnan(log_weight), -np.inf, log_weight)
 
     def _heat(self, rows: np.ndarray) -> np.ndarray:

@@ -4,11 +4,12 @@ import json
 import math
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxcop.base.inputs import as_count, parsing
-from jaxcop.base.runtime import float_type
+from jaxcop.core.inputs import as_count, parsing
+from jaxcop.core.precision import float_type
+from jaxcop.execution.executor import Formula
+from jaxcop.execution.maps import run
 from jaxcop.pairs import TLL, Kernel, PairCopula
 from jaxcop.pairs.grid import knots, with_uniform_margins
 from jaxcop.pairs.registry import FAMILIES
@@ -95,10 +96,7 @@ def _resampled(kernel: Kernel) -> TLL:
         )
     )
     values = np.maximum(fitted, averaged / 10).astype(float_type())
-    return TLL(_normalised(values, coarse.masses), kernel.dof)
-
-
-_normalised = jax.jit(with_uniform_margins)
+    return TLL(run(Formula(with_uniform_margins), values, coarse.masses), kernel.dof)
 
 
 def _vine_record(vine: Vine) -> dict[str, Any]:

@@ -7,24 +7,25 @@ import numpy as np
 from scipy import special
 
 from jaxcop import copulas
-from jaxcop.base.inputs import FEWEST_ROWS, as_choice
-from jaxcop.fitting.arguments import as_families, require_eager
+from jaxcop.core.inputs import FEWEST_ROWS, as_choice
+from jaxcop.data.columns import Column, Schema, check_text
+from jaxcop.data.frames import Raw, Source
+from jaxcop.execution.choice import on_the_host
+from jaxcop.fitting.arguments import as_families
 from jaxcop.fitting.copulas import fit_copula
-from jaxcop.fitting.data import check_memory
-from jaxcop.fitting.margins import Request, as_request, rank_columns
-from jaxcop.fitting.profiles import are_whole
+from jaxcop.fitting.margins.profiles import are_whole
+from jaxcop.fitting.margins.select import Request, as_request, rank_columns
 from jaxcop.fitting.ranking import CRITERIA, Candidate, Ranking, ranked
-from jaxcop.fitting.select import fit_vine
+from jaxcop.fitting.vines.data import check_memory
+from jaxcop.fitting.vines.select import fit_vine
 from jaxcop.joint import stacking
-from jaxcop.joint.columns import Column, Schema, check_text
-from jaxcop.joint.frames import Raw, Source
 from jaxcop.joint.model import Joint, as_copula, as_margin, type_of
 from jaxcop.joint.relations import by_frequency, exact_relations, order_categories
 from jaxcop.joint.report import Report
 from jaxcop.margins import Custom, Margin
 from jaxcop.margins.custom import is_distribution
 from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Span
+from jaxcop.numerics.normal import ScoreInterval
 from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure
 
@@ -40,6 +41,7 @@ class Table(NamedTuple):
     kinds: list[str | None]
 
 
+@on_the_host("fit")
 def fit(
     data: Any,
     margins: Any = "auto",
@@ -79,7 +81,6 @@ def fit(
         callback: As in `fit_vine`.
         progress: As in `fit_vine`.
     """
-    require_eager("fit")
     as_choice(criterion, "criterion", CRITERIA)
     as_families(families := pair_families(families, target))
     names = _copula_names(copula)
@@ -89,7 +90,7 @@ def fit(
     aims = {"given": first, "target": None if target is None else table.schema.index(target)}
     rankings = fit_margins(table, margins, criterion)
     parts = tuple(ranking.best for ranking in rankings)
-    rows = stacking.narrowed_rows(parts, table.values)
+    rows = stacking.working_rows(parts, table.values)
     log_probs, spans = stacking.read(parts, rows)
     for j in np.flatnonzero((log_probs == -np.inf).any(axis=0)):
         value = table.values[j][np.argmax(log_probs[:, j] == -np.inf)]
@@ -116,7 +117,7 @@ def fit(
         model = models[label] = Joint._unchecked(
             parts=parts, copula=candidate(name), schema=schema, report=None, score=None
         )
-        density = model.copula._density(Span(*(ends[complete] for ends in spans)), model._discrete)
+        density = model.copula._density(ScoreInterval(*(ends[complete] for ends in spans)), model._discrete)
         scores.append(
             Candidate(
                 label,
@@ -149,10 +150,10 @@ def pair_families(families: str | Sequence[str], target: Hashable | None) -> str
     return families
 
 
-def vine_spans(spans: Span) -> Span:
+def vine_spans(spans: ScoreInterval) -> ScoreInterval:
     """A constant's span is the whole line. As a point it spares a vine the work for discrete data."""
-    whole = (spans.low <= -normal.far()) & (spans.high >= normal.far())
-    return Span(*(np.where(whole, 0, ends) for ends in spans))
+    whole = (spans.low <= -normal.max_score()) & (spans.high >= normal.max_score())
+    return ScoreInterval(*(np.where(whole, 0, ends) for ends in spans))
 
 
 def _copula_names(copula: Any) -> list[Any]:
@@ -282,7 +283,7 @@ def _own_margin(choice: Any, x: np.ndarray, label: str) -> Margin:
     return Custom(choice(*fitted), len(fitted)) if isinstance(fitted, tuple) else as_margin(fitted)
 
 
-def described(table: Table, margins: Sequence[Margin], spans: Span) -> Schema:
+def described(table: Table, margins: Sequence[Margin], spans: ScoreInterval) -> Schema:
     columns = []
     for j, (column, margin, kind) in enumerate(zip(table.schema.columns, margins, table.kinds, strict=True)):
         found = type_of(margin)

@@ -2,34 +2,39 @@
 
 import functools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.inputs import Scale, as_key, as_numbers, as_rows, is_normal
-from jaxcop.base.module import static
-from jaxcop.base.parameters import Interval
-from jaxcop.base.runtime import array_module, float_type, is_eager, is_traced
-from jaxcop.base.tables import Summary
-from jaxcop.base.unconstrained import free_parts, loosened, with_free_parts
 from jaxcop.copulas import Copula
-from jaxcop.fitting.arguments import require_eager
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced, to_device, to_host
+from jaxcop.core.inputs import Scale, as_key, as_numbers, as_rows, is_normal, violated
+from jaxcop.core.module import static
+from jaxcop.core.parameters import Interval
+from jaxcop.core.precision import float_type, to_working_dtype
+from jaxcop.core.primitives import stop_gradient
+from jaxcop.core.tables import Summary
+from jaxcop.core.unconstrained import free_parts, off_bounds, with_free_parts
+from jaxcop.data.columns import ByName, Column, Schema
+from jaxcop.data.frames import Source, with_observed
+from jaxcop.execution.choice import on_the_host
+from jaxcop.execution.maps import map_values
+from jaxcop.execution.memory import sample_shape
+from jaxcop.execution.noise import SamplingMethod, draw_noise
 from jaxcop.fitting.ranking import Candidate, Ranking
 from jaxcop.inference.conditional import Multivariate, clipped
 from jaxcop.inference.evidence import GIVEN, INTERVAL, Walker
 from jaxcop.inference.importance import Estimate
 from jaxcop.inference.regression import Along
 from jaxcop.joint import prediction, stacking
-from jaxcop.joint.columns import ByName, Column, Schema
-from jaxcop.joint.frames import Source, with_observed
 from jaxcop.joint.report import Report, summarise
 from jaxcop.margins import Custom, Margin, Shifted
+from jaxcop.margins.base import SCORES
 from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Span
-from jaxcop.numerics.sampling import draw_scores
+from jaxcop.numerics.normal import ScoreInterval
 from jaxcop.pairs import PairCopula
 from jaxcop.vine import queries
 from jaxcop.vine.atoms import PROBES, Atoms
@@ -53,6 +58,10 @@ def as_copula(copula: Any) -> Vine | Copula:
     if not isinstance(copula, Vine | Copula):
         raise TypeError(f"copula must be a vine, a pair copula or one of jaxcop.copulas, not {copula!r}.")
     return copula
+
+
+def _as_result(values: Any) -> Array:
+    return to_device(to_working_dtype(values))
 
 
 class Joint(Multivariate):
@@ -114,16 +123,14 @@ class Joint(Multivariate):
 
     def log_prob(self, data: Any) -> Array:
         """The log-density, which counts atoms by their probability; NaN for a row with a missing value."""
-        return jnp.asarray(self._density(self._encode(data)))
+        return _as_result(self._density(self._encode(data)))
 
-    def sample(
-        self, key: Array, n: int, *, method: Literal["random", "sobol"] = "random", as_array: bool = False
-    ) -> Any:
+    def sample(self, key: Array, n: int, *, method: SamplingMethod = "random", as_array: bool = False) -> Any:
         """n rows: a frame like that of the fit, if it was one and unless `as_array`; otherwise an array."""
         if self.batch_shape == self.copula.batch_shape:
             scores = self._sampler().sample(key, n, method=method, scale="normal")
         elif isinstance(self.copula, Vine) and not self._discrete:
-            noise = draw_scores(key, (*self._draws(n), self.dim), method)
+            noise = draw_noise(as_key(key), (*sample_shape(n, self.batch_shape, self.dim), self.dim), method)
             scores = self.copula.inverse_rosenblatt(noise, scale="normal")
         else:
             raise ValueError("Here the margins vary by row and the copula does not. Sample with jax.vmap.")
@@ -132,31 +139,27 @@ class Joint(Multivariate):
     def to_copula(self, data: Any, *, scale: Scale = "uniform") -> tuple[Array, Array]:
         """`(u, lower)`: each value's cdf and its left limit, as `model.copula.log_prob` takes them."""
         low, high = self._read(self._encode(data))[1]
-        return (
-            (jnp.asarray(high), jnp.asarray(low)) if is_normal(scale) else (normal.cdf(high), normal.cdf(low))
+        return to_device(
+            (high, low) if is_normal(scale) else (map_values(normal.cdf, high), map_values(normal.cdf, low))
         )
 
     def cdf(self, data: Any) -> Array:
         """P(X <= x), by quasi-Monte Carlo with a fixed key. `cdf_estimate` adds the standard error."""
-        return jnp.asarray(self.cdf_estimate(data).value, float_type())
+        return _as_result(self.cdf_estimate(data).value)
 
     def cdf_estimate(self, data: Any) -> Estimate:
-        return self._cdf_estimate(
-            stacking.by_column(lambda margin, x: margin._scores(x)[1], self.parts, self._encode(data))
-        )
+        return self._cdf_estimate(stacking.by_column(SCORES, self.parts, self._encode(data))[1])
 
     def predict(self, data: Any, target: Hashable) -> Any:
         """The mean of `target` given the other columns of `data`. Missing values are integrated out."""
         j = self._index(target)
-        return self.parts[j]._widen(
-            jnp.asarray(prediction.mean(self, self._encode(data, [j]), j), float_type())
-        )
+        return self.parts[j]._to_users(_as_result(prediction.mean(self, self._encode(data, [j]), j)))
 
     def predict_quantiles(self, data: Any, target: Hashable, q: Any) -> Any:
         """Quantiles of shape `(n, len(q))`, which never cross; otherwise as `predict`."""
-        j, levels = self._index(target), array_module().asarray(Interval(0, 1).check(q, "q")).ravel()
-        return self.parts[j]._widen(
-            jnp.asarray(prediction.quantiles(self, self._encode(data, [j]), j, levels))
+        j, levels = self._index(target), to_host(Interval(0, 1).check(q, "q")).ravel()
+        return self.parts[j]._to_users(
+            _as_result(prediction.quantiles(self, self._encode(data, [j]), j, levels))
         )
 
     def predict_proba(self, data: Any, target: Hashable) -> Array:
@@ -164,9 +167,7 @@ class Joint(Multivariate):
         j = self._index(target)
         if prediction.classes(self.parts[j]) is None:
             self.classes(target)
-        return jnp.asarray(
-            prediction.answer(self, self._encode(data, [j]), j, lambda found: found.cells.mass), float_type()
-        )
+        return _as_result(prediction.answer(self, self._encode(data, [j]), j, lambda found: found.cells.mass))
 
     def classes(self, target: Hashable) -> list[Any]:
         """The values that a categorical or ordinal column takes."""
@@ -180,19 +181,19 @@ class Joint(Multivariate):
 
     def predict_log_prob(self, data: Any, target: Hashable) -> Array:
         """log p(y | x), where `data` holds the target's values y too."""
-        return jnp.asarray(prediction.log_prob(self, self._encode(data), self._index(target)), float_type())
+        return _as_result(prediction.log_prob(self, self._encode(data), self._index(target)))
 
     def predict_cdf(self, data: Any, target: Hashable) -> Array:
         """P(Y <= y | x), where `data` holds the target's values y too."""
-        return jnp.asarray(prediction.cdf(self, self._encode(data), self._index(target)), float_type())
+        return _as_result(prediction.cdf(self, self._encode(data), self._index(target)))
 
+    @on_the_host("impute")
     def impute(self, data: Any, key: Array | None = None) -> Any:
         """`data` with its gaps filled, and all else as it was.
 
         With a `key`, each row gets one draw given its other values. Without, each gap gets its conditional
         median, or its likeliest category.
         """
-        require_eager("impute")
         rows = self._encode(data)
         filled = prediction.fill(self, rows.reshape(-1, self.dim), None if key is None else as_key(key))
         if not (source := Source(data)).named:
@@ -200,7 +201,7 @@ class Joint(Multivariate):
             gaps = np.isnan(known)
             whole = np.where(gaps, self._decode(filled.reshape(rows.shape), True), known)
             if isinstance(data, jax.Array):
-                return jax.device_put(whole) if gaps.any() else data
+                return to_device(whole) if gaps.any() else data
             return with_observed(data, gaps, whole)
         parts = zip(
             self.schema.keys(source).values(),
@@ -250,7 +251,7 @@ class Joint(Multivariate):
         """The copula, which as a vine must know the margins' atoms."""
         if not isinstance(self.copula, Vine):
             return self.copula
-        cache = self.__dict__.setdefault("_samplers", {}) if is_eager() else {}
+        cache = self.__dict__.setdefault("_samplers", {}) if not is_traced(self) else {}
         if float_type() not in cache:
             margins, atoms = [self.parts[j] for j in self._discrete], None
             if any(margin.batch_shape for margin in margins):
@@ -258,7 +259,7 @@ class Joint(Multivariate):
             if margins:
                 probes = np.repeat(PROBES.astype(float_type())[:, None], len(margins), axis=1)
                 span = stacking.read(margins, stacking.values(margins, probes))[1]
-                atoms = Atoms._unchecked(table=jax.lax.stop_gradient(jnp.stack(span).transpose(2, 0, 1)))
+                atoms = Atoms._unchecked(table=stop_gradient(xp.stack(span).transpose(2, 0, 1)))
             cache[float_type()] = self.copula._with_atoms(self._discrete, atoms)
         return cache[float_type()]
 
@@ -278,13 +279,13 @@ class Joint(Multivariate):
     def _encode(self, data: Any, optional: Sequence[int] = ()) -> Any:
         """Rows in the working precision, with categories as places and without offsets."""
         if not is_traced(data):
-            return stacking.narrowed_rows(self.parts, self.schema.read(data, optional))
+            return stacking.working_rows(self.parts, self.schema.read(data, optional))
         self._check_traceable()
         if isinstance(data, Mapping):
             columns = (0.0 if j in optional else data[name] for j, name in enumerate(self.names))
-            data = jnp.stack(jnp.broadcast_arrays(*columns), axis=-1)
+            data = xp.stack(xp.broadcast_arrays(*columns), axis=-1)
         elif np.shape(data)[-1:] == (self.dim - len(optional),):
-            data = jnp.insert(data, np.array(optional, int), 0, axis=-1)
+            data = xp.insert(data, np.array(optional, int), 0, axis=-1)
         rows = as_rows(data, self.dim, "data").astype(float_type()) - self._offsets.astype(float_type())
         for j, column in self._labelled:
             rows = rows.at[..., j].set(column.from_traced(rows[..., j]))
@@ -308,19 +309,19 @@ class Joint(Multivariate):
         return (
             wide
             if self._offsets.any() and float_type() != np.float64
-            else jax.device_put(wide.astype(float_type()))
+            else to_device(wide.astype(float_type()))
         )
 
-    def _read(self, rows: Any) -> tuple[Any, Span]:
+    def _read(self, rows: Any) -> tuple[Any, ScoreInterval]:
         shape = self._broadcast_rows(rows.shape[:-1])
         return stacking.read(
-            self.parts, jnp.broadcast_to(rows, (*shape, self.dim)) if self.batch_shape else rows
+            self.parts, xp.broadcast_to(rows, (*shape, self.dim)) if self.batch_shape else rows
         )
 
     def _density(self, rows: Any) -> Any:
         log_probs, spans = self._read(rows)
         dependence = self.copula._density(spans, self._discrete)
-        return log_probs.sum(axis=-1) + (np.asarray(dependence) if is_eager() else dependence)
+        return log_probs.sum(axis=-1) + to_host(dependence)
 
     def _walker(self, modes: tuple[int, ...], looseness: np.ndarray) -> Walker:
         if not isinstance(self.copula, Vine):
@@ -337,53 +338,55 @@ class Joint(Multivariate):
         if mode == INTERVAL and column.type == "categorical":
             raise ValueError(f"column {column.name!r} holds categories in no order, so it takes no interval.")
         if is_traced(value):
-            return column.from_traced(jnp.asarray(value, float_type()))
+            return column.from_traced(as_numbers(value, "evidence").astype(float_type()))
         if mode == INTERVAL and column.labels is None:
             return as_numbers(value, f"The interval for {column.name!r}").astype(float)
         return column.encoded(Source({column.name: value}).read(column.name), True).reshape(np.shape(value))
 
-    def _span(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> Span:
+    def _span(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> ScoreInterval:
         margin, plain = self.parts[j], stacking.unshifted(self.parts[j])
         if mode == INTERVAL:
-            return Span(
+            return ScoreInterval(
                 *(
-                    plain._apply(plain._scores, margin._narrow(end))[side]
+                    to_host(plain._apply(SCORES, margin._to_working(end))[side])
                     for side, end in enumerate((low, high))
                 )
             )
-        log_prob, span = stacking.read([margin], margin._narrow(high)[..., None])
-        if is_eager() and (log_prob == -np.inf).any():
+        log_prob, span = stacking.read([margin], margin._to_working(high)[..., None])
+        if violated(np.isneginf, log_prob):
             raise ValueError(
                 f"column {self.names[j]!r} cannot be {high[log_prob[..., 0] == -np.inf][0]:g}: its margin "
                 "rules that out."
             )
-        return Span(span.low[..., 0], span.high[..., 0])
+        return ScoreInterval(span.low[..., 0], span.high[..., 0])
 
-    def _rows(self, z: Any, limits: dict[int, Span], scale: Scale, as_array: bool) -> Any:
+    def _rows(self, z: Any, limits: dict[int, ScoreInterval], scale: Scale, as_array: bool) -> Any:
         rows = stacking.values(self.parts, z)
-        shifted = {j: Span(*(end - self._offsets[j].item() for end in ends)) for j, ends in limits.items()}
-        rows = clipped(rows.astype(float) if is_eager() else rows, shifted)
-        if self.schema.library is not None and not as_array and is_eager():
+        shifted = {
+            j: ScoreInterval(*(end - self._offsets[j].item() for end in ends)) for j, ends in limits.items()
+        }
+        rows = clipped(rows if is_traced(rows) else rows.astype(float), shifted)
+        if self.schema.library is not None and not as_array and not is_traced(rows):
             rows = np.moveaxis(rows, 0, -2).reshape(-1, self.dim)
         return self._decode(rows, as_array)
 
-    def _bearing_on(self, target: int) -> np.ndarray:
+    def _markov_blanket(self, target: int) -> np.ndarray:
         """For each column, whether the target's distribution given all the others depends on it."""
         if isinstance(self.copula, Vine):
-            return queries.bearing_on(self._sampler(), target)
+            return queries.markov_blanket(self._sampler(), target)
         return np.arange(self.dim) != target
 
-    def _along(self, rows: Span, target: int) -> Along:
+    def _full_conditional(self, rows: ScoreInterval, target: int) -> Along:
         if isinstance(self.copula, Vine):
-            return queries.along(self._sampler(), rows, target)
-        xp, own = array_module(), np.arange(self.dim) == target
+            return queries.full_conditional(self._sampler(), rows, target)
+        own = np.arange(self.dim) == target
 
-        def log_density(which: Any, spans: Span) -> Any:
+        def log_density(which: Any, spans: ScoreInterval) -> Any:
             ends = (
                 xp.where(own, end[..., None], others[which][..., None, :])
                 for end, others in zip(spans, rows, strict=True)
             )
-            return xp.asarray(self.copula._density(Span(*ends), self._discrete))
+            return to_host(self.copula._density(ScoreInterval(*ends), self._discrete))
 
         return log_density
 
@@ -394,5 +397,5 @@ class Joint(Multivariate):
         parts, copula = with_free_parts((self.parts, self.copula), free)
         return self._replace(parts=parts, copula=copula, score=None)
 
-    def _loosened(self) -> Self:
-        return self._replace(copula=loosened(self.copula))
+    def _off_bounds(self) -> Self:
+        return self._replace(copula=off_bounds(self.copula))

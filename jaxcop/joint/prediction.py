@@ -3,20 +3,28 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxcop.base.runtime import array_module, float_type, in_chunks, is_eager, narrowed
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced, to_host
+from jaxcop.core.inputs import violated
+from jaxcop.core.precision import float_type, to_working_dtype
+from jaxcop.core.primitives import read
+from jaxcop.execution.executor import Formula
+from jaxcop.execution.maps import map_values
+from jaxcop.execution.memory import blocks
 from jaxcop.inference import importance, regression
 from jaxcop.inference.conditional import scores
-from jaxcop.inference.evidence import FREE, GIVEN, blocks, by_pattern, rows_of
+from jaxcop.inference.evidence import FREE, GIVEN, by_pattern, rows_of
 from jaxcop.inference.regression import NODES, Along, Cells
 from jaxcop.inference.smc import effective_size
 from jaxcop.joint import stacking
 from jaxcop.margins import Margin
-from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Span
-from jaxcop.numerics.sampling import fixed_points, host_generator
+from jaxcop.margins.base import SCORES, VALUES
+from jaxcop.numerics import normal, random
+from jaxcop.numerics.normal import ScoreInterval
+from jaxcop.numerics.random import host_generator
+from jaxcop.numerics.sampling import fixed_points
 
 if TYPE_CHECKING:
     from jaxcop.joint.model import Joint
@@ -35,13 +43,13 @@ class Answer(NamedTuple):
     along: Along
 
 
-def _on(margin: Margin, function: Callable[[Any], Any], values: Any) -> Any:
-    return margin._apply(function, narrowed(values))
+def _on(margin: Margin, formula: Formula, values: Any) -> Any:
+    return to_host(margin._apply(formula, to_working_dtype(values)))
 
 
 def classes(margin: Margin) -> Any:
     """The values of a margin that has a list of them, or None."""
-    plain: Any = stacking.unshifted(margin)
+    plain: Any = to_host(stacking.unshifted(margin))
     if plain.family == "pointmass":
         return plain.value[None]
     return plain.values if plain.family == "categorical" else None
@@ -49,31 +57,31 @@ def classes(margin: Margin) -> Any:
 
 def _edges(margin: Margin) -> Any:
     """Scores between which a discrete margin has one atom, a few narrow ones, or a short stretch."""
-    xp, values = array_module(), classes(margin)
-    low, high = _on(margin, margin._scores, _on(margin, margin._values, _CUTS) if values is None else values)
+    values = classes(margin)
+    low, high = _on(margin, SCORES, _on(margin, VALUES, _CUTS) if values is None else values)
     inner = (
         high[:-1]
         if values is not None
         else xp.sort(xp.concatenate([xp.where(high - low > 0.04, low, high), high]))
     )
     edges = xp.concatenate(
-        [np.array([-normal.far()], float_type()), inner, np.array([normal.far()], float_type())]
+        [np.array([-normal.max_score()], float_type()), inner, np.array([normal.max_score()], float_type())]
     )
-    return np.unique(edges) if is_eager() and values is None else edges
+    return np.unique(edges) if values is None and not is_traced(edges) else edges
 
 
-def _completions(model: "Joint", box: Span, target: int) -> tuple[Span, np.ndarray]:
+def _completions(model: "Joint", box: ScoreInterval, target: int) -> tuple[ScoreInterval, np.ndarray]:
     """For each row with gaps: weighted complete rows, on fixed points."""
     modes = tuple(FREE if j == target else GIVEN for j in range(model.dim))
     z = np.empty((len(box.high), _COMPLETIONS, model.dim), float_type())
     log_weights, points = np.empty(z.shape[:2]), fixed_points(_COMPLETIONS, model.dim)
     for rows, group, walker in by_pattern(model, box, modes):
-        proposal = importance.proposal(host_generator(jax.random.key(0)), walker, group)
+        proposal = importance.proposal(host_generator(random.fixed_key()), walker, group)
         log_weights[rows], z[rows] = importance.weighted(walker, group, proposal, points, True)
     # Where a normal proposal is far off, particles do better.
     if len(poor := np.flatnonzero(~(effective_size(log_weights) > _COMPLETIONS / 8))):
         z[poor], log_weights[poor] = (
-            scores(jax.random.key(0), model, rows_of(box, poor), modes, _COMPLETIONS)[0],
+            scores(random.fixed_key(), model, rows_of(box, poor), modes, _COMPLETIONS)[0],
             0,
         )
     low, high = z, z.copy()
@@ -82,49 +90,52 @@ def _completions(model: "Joint", box: Span, target: int) -> tuple[Span, np.ndarr
         low[..., discrete], high[..., discrete] = stacking.read(
             margins, stacking.values(margins, z[..., discrete])
         )[1]
-    rows = Span(
+    rows = ScoreInterval(
         *(
             np.where(np.isnan(known[:, None]), drawn, known[:, None])
             for known, drawn in zip(box, (low, high), strict=True)
         )
     )
-    return rows, log_weights - regression.log_sum(log_weights)[:, None]
+    return rows, log_weights - xp.logsumexp(log_weights)[:, None]
 
 
 def answer(model: "Joint", rows: Any, target: int, question: Callable[[Answer], Any]) -> Any:
     """Put a `question` to the target's distribution given each of the encoded rows."""
     if model.batch_shape:
         raise ValueError("Parameters that vary by row cannot predict. Use jax.vmap over the models.")
-    xp, margin, flat = array_module(), stacking.unshifted(model.parts[target]), rows.reshape(-1, model.dim)
-    box, bearing = model._read(flat)[1], model._bearing_on(target)
+    margin, flat = stacking.unshifted(model.parts[target]), rows.reshape(-1, model.dim)
+    box, blanket = model._read(flat)[1], model._markov_blanket(target)
     edges = _edges(margin) if margin.discrete else None
     log_widths = (
         None
         if edges is None
         else xp.where(
-            edges[:-1] < edges[1:], xp.asarray(normal.log_mass(Span(edges[:-1], edges[1:]))), -np.inf
+            edges[:-1] < edges[1:], map_values(normal.log_mass, ScoreInterval(edges[:-1], edges[1:])), -np.inf
         )
     )
 
-    def ask(which: Any, complete: Span, log_weights: Any) -> Any:
-        along = model._along(Span(*(xp.where(bearing, end, 0) for end in complete)), target)
+    def ask(which: Any, complete: ScoreInterval, log_weights: Any) -> Any:
+        along = model._full_conditional(
+            ScoreInterval(*(xp.where(blanket, end, 0) for end in complete)), target
+        )
         if edges is None:
             cells = regression.on_nodes(along, log_weights)
         else:
-            cells = regression.on_spans(along, log_weights, edges, log_widths)
-        if is_eager() and not (possible := cells.mass.sum(axis=1) > 0.5).all():
+            cells = regression.on_intervals(along, log_weights, edges, log_widths)
+        possible = cells.mass.sum(axis=1) > 0.5
+        if violated(np.logical_not, possible):
             raise ValueError(
-                f"The features in row {which[possible.argmin()]} are impossible under this model."
+                f"The features in row {np.arange(len(flat))[which][possible.argmin()]} are impossible under this model."
             )
         return question(Answer(which, cells, along))
 
     def ask_complete(which: Any) -> Any:
-        return ask(which, rows_of(box, (which, None)), xp.zeros((len(box.high[which]), 1), float_type()))
+        return ask(which, rows_of(box, (which, None)), np.zeros((len(box.high[which]), 1), float_type()))
 
-    if not is_eager():
+    if is_traced(model, box):
         result = ask_complete(slice(None))
     else:
-        gaps, size = np.isnan(box.high[:, bearing]).any(axis=1), 2 * NODES * (2 + int(bearing.sum()))
+        gaps, size = np.isnan(box.high[:, blanket]).any(axis=1), 2 * NODES * (2 + int(blanket.sum()))
         whole, holed = np.flatnonzero(~gaps), np.flatnonzero(gaps)
         parts = [ask_complete(whole[part]) for part in blocks(len(whole) + (not len(gaps)), size)]
         for part in blocks(len(holed), size * _COMPLETIONS):
@@ -134,23 +145,25 @@ def answer(model: "Joint", rows: Any, target: int, question: Callable[[Answer], 
 
 
 def mean(model: "Joint", rows: Any, target: int) -> Any:
-    xp, margin, column = array_module(), stacking.unshifted(model.parts[target]), model.schema.columns[target]
+    margin, column = stacking.unshifted(model.parts[target]), model.schema.columns[target]
     if column.type == "categorical" and column.numbers is None and len(column.labels or ()) > 2:
         raise ValueError(f"column {column.name!r} holds categories, which have no mean. Use predict_proba.")
-    table = None if margin.discrete else _on(margin, margin._values, _TABLE)
+    table = None if margin.discrete else _on(margin, VALUES, _TABLE)
 
     def question(found: Answer) -> Any:
         edges, mass, _ = found.cells
         if table is None:
-            middles = normal.within(Span(edges[0, :-1], edges[0, 1:]), xp.zeros((), edges.dtype))
-            return xp.sum(mass * column.as_numbers(_on(margin, margin._values, middles)), axis=1)
+            middles = map_values(
+                normal.within, ScoreInterval(edges[0, :-1], edges[0, 1:]), np.zeros((), edges.dtype)
+            )
+            return xp.sum(mass * column.as_numbers(_on(margin, VALUES, middles)), axis=1)
         place = xp.clip(
             ((edges[:, 1:] + edges[:, :-1]) / 2 - _TABLE[0].item()) / (_TABLE[1] - _TABLE[0]).item(),
             0,
             len(_TABLE) - 1.01,
         )
         below = xp.nan_to_num(place).astype(np.int32)
-        return xp.sum(mass * (table[below] + (place - below) * xp.diff(table)[below]), axis=1)
+        return xp.sum(mass * (read(table, below) + (place - below) * read(xp.diff(table), below)), axis=1)
 
     return answer(model, rows, target, question)
 
@@ -161,17 +174,15 @@ def quantiles(model: "Joint", rows: Any, target: int, q: Any) -> Any:
         raise ValueError(
             f"column {column.name!r} holds categories in no order, so no quantiles. Use predict_proba."
         )
-    xp, order = array_module(), q.argsort()
-    values = _on(
-        margin, margin._values, answer(model, rows, target, lambda found: found.cells.quantiles(q[order]))
-    )
+    order = q.argsort()
+    values = _on(margin, VALUES, answer(model, rows, target, lambda found: found.cells.quantiles(q[order])))
     # A margin's quantile function can fall by a rounding error.
-    return column.as_numbers(xp.maximum.accumulate(values, axis=-1)[..., order.argsort()])
+    return column.as_numbers(xp.cummax(values, axis=values.ndim - 1)[..., order.argsort()])
 
 
 def cdf(model: "Joint", rows: Any, target: int) -> Any:
     margin = stacking.unshifted(model.parts[target])
-    z = _on(margin, margin._scores, rows[..., target].ravel())[1]
+    z = _on(margin, SCORES, rows[..., target].ravel())[1]
     return answer(model, rows, target, lambda found: found.cells.cdf(z[found.rows]))
 
 
@@ -180,7 +191,7 @@ def log_prob(model: "Joint", rows: Any, target: int) -> Any:
 
     def question(found: Answer) -> Any:
         logs = found.along(slice(None), rows_of(spans, (found.rows, None)))[..., 0]
-        return own[found.rows, 0] + regression.log_sum(logs + found.cells.log_scale)
+        return own[found.rows, 0] + xp.logsumexp(logs + found.cells.log_scale)
 
     return answer(model, rows, target, question)
 
@@ -202,5 +213,5 @@ def fill(model: "Joint", rows: np.ndarray, key: Any) -> np.ndarray:
             filled[gaps, j] = np.asarray(classes(margin))[chances.argmax(axis=1)]
         else:
             medians = answer(model, rows[gaps], j, lambda found: found.cells.quantiles(np.array([0.5]))[:, 0])
-            filled[gaps, j] = in_chunks(margin._values, narrowed(medians))
+            filled[gaps, j] = _on(margin, VALUES, medians)
     return filled

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 from scipy import special
 
-from jaxcop.fitting.ranks import pseudo_obs
+from jaxcop.data.ranks import pseudo_obs
 
 _MOST_INDICATORS, _MOST_ROWS, _MOST_COLUMNS = 30, 1000, 200
 _ROWS_FOR_ORDER = 20_000

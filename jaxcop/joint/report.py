@@ -3,8 +3,8 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
-from jaxcop.base.inputs import as_count
-from jaxcop.base.tables import Summary, Table
+from jaxcop.core.inputs import as_count
+from jaxcop.core.tables import Summary, Table
 from jaxcop.fitting.ranking import Ranking
 from jaxcop.vine.model import Vine
 from jaxcop.vine.summary import describe

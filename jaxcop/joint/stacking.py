@@ -1,63 +1,43 @@
 """Apply each margin to its column."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxcop.base.runtime import is_eager, parallel_map
+from jaxcop.core import xp
+from jaxcop.execution.executor import Formula
+from jaxcop.execution.maps import map_columns
 from jaxcop.margins import Margin, Shifted
+from jaxcop.margins.base import READING, VALUES
 from jaxcop.margins.wrappers import STRAY_SCORE
 from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Span
+from jaxcop.numerics.normal import ScoreInterval
 
 
 def unshifted(margin: Margin) -> Margin:
     return margin.base if isinstance(margin, Shifted) else margin
 
 
-def narrowed_rows(margins: Sequence[Margin], columns: Sequence[np.ndarray]) -> np.ndarray:
+def working_rows(margins: Sequence[Margin], columns: Sequence[np.ndarray]) -> np.ndarray:
     """float64 columns as rows in the working precision, without their offsets."""
     return np.moveaxis(
-        np.array([margin._narrow(x) for margin, x in zip(margins, columns, strict=True)]), 0, -1
+        np.array([margin._to_working(x) for margin, x in zip(margins, columns, strict=True)]), 0, -1
     )
 
 
-def by_column(function: Callable[[Margin, Any], Any], margins: Sequence[Margin], rows: Any) -> Any:
-    """`function(margins[j], rows[..., j])`, stacked on the last axis.
-
-    Outside a transformation the columns run side by side, each family in one program. Inside, margins of one
-    kind are stacked and mapped, so that the program does not grow with the columns.
-    """
-    margins = [unshifted(margin) for margin in margins]
-    if is_eager() and not any(margin.batch_shape for margin in margins):
-        columns = np.moveaxis(np.asarray(rows), -1, 0)
-        results = parallel_map(
-            lambda j: margins[j]._apply(lambda x: function(margins[j], x), columns[j]), range(len(margins))
-        )
-        return jax.tree.map(lambda *parts: np.moveaxis(np.array(parts), 0, -1), *results)
-    groups: dict[Any, list[int]] = {}
-    for j, margin in enumerate(margins):
-        leaves, structure = jax.tree.flatten(margin)
-        groups.setdefault((structure, *map(np.shape, leaves)), []).append(j)
-    results = []
-    for members in groups.values():
-        stack = jax.tree.map(lambda *leaves: jnp.stack(leaves), *(margins[j] for j in members))
-        results.append(jax.vmap(function, (0, -1), -1)(stack, jnp.asarray(rows)[..., np.array(members)]))
-    order = np.argsort(np.concatenate(list(groups.values())))
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-1)[..., order], *results)
+def by_column(formula: Formula, margins: Sequence[Margin], rows: Any) -> Any:
+    """`formula(margins[j], rows[..., j])`, stacked on the last axis."""
+    return map_columns(formula, [unshifted(margin) for margin in margins], rows)
 
 
-def read(margins: Sequence[Margin], rows: Any) -> tuple[Any, Span]:
-    """Each value's log-density, and its span of scores."""
-    log_prob, *ends = by_column(lambda margin, x: margin._read(x), margins, rows)
-    xp: Any = np if isinstance(log_prob, np.ndarray) else jnp
+def read(margins: Sequence[Margin], rows: Any) -> tuple[Any, ScoreInterval]:
+    """Each value's log-density, and its interval of scores."""
+    log_prob, *ends = by_column(READING, margins, rows)
     # A point on or past a bound has an infinite score, at which no copula has a density.
-    lost = (ends[0] == ends[1]) & (xp.abs(ends[1]) >= normal.far())
-    return log_prob, Span(*(xp.where(lost, xp.sign(z) * STRAY_SCORE, z) for z in ends))
+    lost = (ends[0] == ends[1]) & (xp.abs(ends[1]) >= normal.max_score())
+    return log_prob, ScoreInterval(*(xp.where(lost, xp.sign(z) * STRAY_SCORE, z) for z in ends))
 
 
 def values(margins: Sequence[Margin], scores: Any) -> Any:
-    return by_column(lambda margin, z: margin._values(z), margins, scores)
+    return by_column(VALUES, margins, scores)

@@ -1,32 +1,28 @@
 """The interface of margins, and what a family must supply."""
 
 import math
-import typing
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcop.base.family import Family
-from jaxcop.base.inputs import Scale, as_key, as_numbers, is_normal
-from jaxcop.base.parameters import LINEAR, Interval, above, parameter
-from jaxcop.base.runtime import cast, float_type, in_chunks, is_eager, narrowed
+from jaxcop.core import xp
+from jaxcop.core.arrays import to_device
+from jaxcop.core.family import Family
+from jaxcop.core.inputs import Scale, as_key, as_numbers, is_normal
+from jaxcop.core.parameters import LINEAR, Interval, above, parameter
+from jaxcop.core.precision import float_type, to_working_dtype
+from jaxcop.core.primitives import stop_gradient
+from jaxcop.execution.executor import Formula
+from jaxcop.execution.maps import map_rows
+from jaxcop.execution.memory import sample_shape
+from jaxcop.execution.noise import random_noise
 from jaxcop.numerics import normal
-from jaxcop.numerics.sampling import draw_scores
-
-F = typing.TypeVar("F", bound=Callable[..., Any])
+from jaxcop.numerics.scale import checked_rows
 
 POSITIVE = Interval(0)
 UNIT = Interval(0, 1)
-
-
-def compiled(method: F) -> F:
-    """`jax.jit` on a method that subclasses may replace with a plain one."""
-    return typing.cast(F, jax.jit(method))
 
 
 def location() -> Any:
@@ -106,48 +102,41 @@ class Margin(Family):
     def _inside(self, x: Array) -> tuple[Array, Array]:
         """Where x is in the support; and x, with a value inside in place of the others."""
         inside, low = self._support.contains(x), self._support.low
-        return inside, jnp.where(inside, x, low + 0.5 if math.isfinite(low) else 0)
+        return inside, xp.where(inside, x, low + 0.5 if math.isfinite(low) else 0)
 
-    def _spoiled(self, result: Array, given: Array) -> Array:
-        return jnp.where(jnp.isnan(given), jnp.nan, result) * self._validity()
+    def _nan_if_invalid(self, result: Array, given: Array) -> Array:
+        return xp.where(xp.isnan(given), np.nan, result) * self._validity()
 
-    # The next four take any values. A margin that is built on another replaces them, and calls the other's,
-    # so that outside `jit` each family is compiled once, however it is wrapped.
+    # The next four take any values. A margin that is built on another replaces them, and calls the other's.
 
-    @compiled
     def _density(self, x: Array) -> Array:
-        self = cast(self)
         inside, safe = self._inside(x)
-        return self._spoiled(jnp.where(inside, self._log_prob(safe), -jnp.inf), x)
+        return self._nan_if_invalid(xp.where(inside, self._log_prob(safe), -np.inf), x)
 
-    @compiled
     def _scores(self, x: Array) -> tuple[Array, Array]:
-        self = cast(self)
         inside, safe = self._inside(x)
-        z = jnp.where(inside, normal.saturate(self._score(safe)), jnp.sign(x - safe) * normal.far())
-        z = self._spoiled(z, x)
+        z = xp.where(inside, normal.saturate(self._score(safe)), xp.sign(x - safe) * normal.max_score())
+        z = self._nan_if_invalid(z, x)
         return z, z
 
-    @compiled
     def _values(self, z: Array) -> Array:
-        self = cast(self)
-        x, most = self._quantile(jnp.where(jnp.isnan(z), 0, z)), np.finfo(z.dtype).max
+        x = self._quantile(xp.where(xp.isnan(z), 0, z))
         # Rounding must not carry a draw onto an open end of the support.
-        ends = self._support.narrow(np.array([max(self._support.low, -most), min(self._support.high, most)]))
-        return self._spoiled(jnp.clip(x, *ends), z)
+        ends = self._support.to_working_dtype(np.array([self._support.low, self._support.high]))
+        return self._nan_if_invalid(xp.clip(x, *ends), z)
 
     def _read(self, x: Array) -> Reading:
         return Reading(self._density(x), *self._scores(x))
 
-    def _narrow(self, x: Any) -> Any:
+    def _to_working(self, x: Any) -> Any:
         """Users' values as the private methods take them."""
-        return narrowed(x)
+        return to_working_dtype(x)
 
     def _encode(self, data: Any) -> Any:
-        return self._narrow(as_numbers(data, "x"))
+        return self._to_working(as_numbers(data, "x"))
 
-    def _widen(self, x: Any) -> Any:
-        """The reverse of `_narrow`."""
+    def _to_users(self, x: Any) -> Any:
+        """The reverse of `_to_working`."""
         return x
 
     def _unit(self) -> Any:
@@ -155,79 +144,85 @@ class Margin(Family):
         return getattr(self, "scale", 1)
 
     def _units(self) -> dict[str, Any]:
-        """Of the free coordinates, so that they are all about equally curved."""
-        unit = lax.stop_gradient(self._unit())
-        return {name: unit if spec.warp is LINEAR else 1 for name, spec in self._parameters().items()}
+        unit = stop_gradient(self._unit())
+        return {name: unit if spec.link is LINEAR else 1 for name, spec in self._parameters().items()}
 
     def _free(self, grids: bool) -> dict[str, Any]:
-        specs, units = self._parameters(), self._units()
-        return {name: spec.warp.forward(getattr(self, name)) / units[name] for name, spec in specs.items()}
+        return self._linked()
 
     def _from_free(self, free: dict[str, Any]) -> Self:
-        specs, units = self._parameters(), self._units()
-        return self._replace(**{name: specs[name].warp.back(free[name] * units[name]) for name in free})
+        return self._from_linked(free)
 
-    def _loosened(self) -> Self:
+    def _off_bounds(self) -> Self:
         return self
 
-    def _apply(self, function: Callable[[Any], Any], values: Any) -> Any:
-        """An elementwise function. Outside a transformation it runs in pieces, and the result is NumPy's."""
+    def _apply(self, formula: Formula, values: Any) -> Any:
+        """`formula(self, values)`, elementwise, on values in the working precision."""
         self._broadcast_rows(values.shape)
-        if not is_eager() or self.batch_shape:
-            return function(jnp.asarray(values))
-        flat = in_chunks(function, np.asarray(values).ravel())
-        return jax.tree.map(lambda leaf: leaf.reshape(values.shape), flat)
+        return map_rows(formula, self, values, values.shape)
 
-    def _on(self, function: Callable[[Any], Any], x: ArrayLike) -> Array:
-        return jnp.asarray(self._apply(function, self._encode(x)))
+    def _on(self, formula: Formula, x: ArrayLike) -> Array:
+        return to_device(self._apply(formula, self._encode(x)))
 
     def log_prob(self, x: ArrayLike) -> Array:
         """The log-density, or the log-probability of a value that has one. NaN stays NaN."""
-        return self._on(self._density, x)
+        return self._on(DENSITY, x)
 
     def cdf(self, x: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """P(X <= x) or, with `scale="normal"`, its normal score, which holds both tails."""
-        finish = _unsaturated if is_normal(scale) else normal.cdf
-        return self._on(lambda x: finish(self._scores(x)[1]), x)
+        return self._on(Formula(_cdf, 1, is_normal(scale)), x)
 
     def left_limit(self, x: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """P(X < x): what copulas take as `lower`."""
-        finish = _unsaturated if is_normal(scale) else normal.cdf
-        return self._on(lambda x: finish(self._scores(x)[0]), x)
+        return self._on(Formula(_cdf, 0, is_normal(scale)), x)
 
     def sf(self, x: ArrayLike) -> Array:
         """P(X > x), accurate where it is small."""
-        return self._on(lambda x: normal.cdf(-self._scores(x)[1]), x)
+        return self._on(Formula(_survival), x)
 
     def icdf(self, p: ArrayLike, *, scale: Scale = "uniform") -> Any:
         """The least x at which `cdf(x, scale=scale)` reaches p."""
         p = as_numbers(p, "p")
         if not is_normal(scale) and isinstance(p, np.ndarray):
             Interval(0, 1, "[]").check(p[~np.isnan(p)], "p")
-        rows, are_scores = normal.checked_rows(np.reshape(p, (*np.shape(p), 1)), 1, scale)
-        convert = _scores_of[are_scores, self.discrete and not is_normal(scale)]
-        return self._widen(jnp.asarray(self._apply(lambda p: self._values(convert(p)), rows[..., 0])))
+        rows, are_scores = checked_rows(np.reshape(p, (*np.shape(p), 1)), 1, scale)
+        values = self._apply(Formula(_quantiles, are_scores, is_normal(scale)), rows[..., 0])
+        return self._to_users(to_device(values))
 
     def sample(self, key: Array, n: int) -> Any:
         """Draws of shape `(n, *batch_shape)`, differentiable in the parameters where they are continuous."""
-        z = draw_scores(as_key(key), self._draws(n), "random")
-        return self._widen(jnp.asarray(self._apply(self._values, z)))
+        z = random_noise(as_key(key), sample_shape(n, self.batch_shape))
+        return self._to_users(to_device(self._apply(VALUES, z)))
 
 
-@jax.jit
-def _unsaturated(z: Array) -> Array:
-    return jnp.where(jnp.abs(z) >= normal.far(), jnp.sign(lax.stop_gradient(z)) * jnp.inf, z)
+def _call(method: str, margin: Margin, values: Array) -> Any:
+    return getattr(margin, method)(values)
 
 
-def _converter(are_scores: bool, lowered: bool) -> Callable[[Array], Array]:
-    """A rounding error in cdf(k) must not make `icdf` give the next value, so p is `lowered` a little."""
-
-    def convert(p: Array) -> Array:
-        z = normal.as_scores(p, are_scores)
-        slack = 1 + jnp.abs(z) + jnp.exp(jnp.clip(z, 0, 9) ** 2 / 2) / 8
-        return z - jnp.minimum(float(np.finfo(float_type()).eps) ** 0.8 * slack, 0.1) if lowered else z
-
-    return jax.jit(convert)
+DENSITY = Formula(_call, "_density")
+SCORES = Formula(_call, "_scores")
+VALUES = Formula(_call, "_values")
+READING = Formula(_call, "_read")
 
 
-_scores_of = {(a, b): _converter(a, b) for a in (False, True) for b in (False, True)}
+def _cdf(side: int, gives_scores: bool, margin: Margin, x: Array) -> Array:
+    z = margin._scores(x)[side]
+    if not gives_scores:
+        return normal.cdf(z)
+    return xp.where(xp.abs(z) >= normal.max_score(), xp.sign(stop_gradient(z)) * np.inf, z)
+
+
+def _survival(margin: Margin, x: Array) -> Array:
+    return normal.cdf(-margin._scores(x)[1])
+
+
+def _quantiles(are_scores: bool, on_normal_scale: bool, margin: Margin, p: Array) -> Array:
+    z = normal.as_scores(p, are_scores)
+    if not margin.discrete:
+        return margin._values(z)
+    # A rounding error in cdf(k) must not give the next value, so p is lowered a little.
+    eps = float(np.finfo(float_type()).eps)
+    if on_normal_scale:
+        return margin._values(z - 4 * eps * (1 + xp.abs(z)))
+    slack = 1 + xp.abs(z) + xp.exp(xp.clip(z, 0, 9) ** 2 / 2) / 8
+    return margin._values(z - xp.minimum(eps**0.8 * slack, 0.1))

@@ -2,17 +2,16 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxcop.base.module import Leaf
-from jaxcop.base.parameters import LOGIT, Interval, at_least, parameter
-from jaxcop.base.runtime import cast
+from jaxcop.core import xp
+from jaxcop.core.module import Leaf
+from jaxcop.core.parameters import LOGIT, Interval, at_least, parameter
+from jaxcop.core.primitives import stop_gradient, while_loop
 from jaxcop.margins.atoms import mixed_score
-from jaxcop.margins.base import Margin, Sample, compiled, positive
+from jaxcop.margins.base import Margin, Sample, positive
 from jaxcop.numerics import gamma, normal
-from jaxcop.numerics.elementary import log
 
 _TABLE = 128
 
@@ -30,42 +29,38 @@ class Count(Margin):
         return True
 
     def _inside(self, x: Array) -> tuple[Array, Array]:
-        inside = self._support.contains(x) & (x == jnp.floor(x))
-        return inside, lax.stop_gradient(jnp.where(inside, jnp.minimum(x, normal.far()), 0))
+        inside = self._support.contains(x) & (x == xp.floor(x))
+        return inside, stop_gradient(xp.where(inside, xp.minimum(x, normal.max_score()), 0))
 
-    @compiled
     def _scores(self, x: Array) -> tuple[Array, Array]:
-        self = cast(self)
-        x = jnp.broadcast_to(x, jnp.broadcast_shapes(x.shape, self.batch_shape))
-        k = jnp.stack([jnp.ceil(x) - 1, jnp.floor(x)])
+        x = xp.broadcast_to(x, np.broadcast_shapes(x.shape, self.batch_shape))
+        k = xp.stack([xp.ceil(x) - 1, xp.floor(x)])
         inside, safe = self._inside(k)
-        z = jnp.where(inside, normal.saturate(self._score(safe)), jnp.sign(k) * normal.far())
-        lower, upper = self._spoiled(z, x)
+        z = xp.where(inside, normal.saturate(self._score(safe)), xp.sign(k) * normal.max_score())
+        lower, upper = self._nan_if_invalid(z, x)
         return lower, upper
 
     def _quantile(self, z: Array) -> Array:
         """Bisection. For one member, a table of the likely counts gives the start, and most often the end."""
-        self, z = lax.stop_gradient((self, z + 0 * self._validity()))
-        low, high = jnp.full_like(z, -1), jnp.full_like(z, jnp.inf)
+        self, z = stop_gradient((self, z + 0 * self._validity()))
+        low, high = xp.full_like(z, -1), xp.full_like(z, np.inf)
         if not self.batch_shape:
-            counts = jnp.maximum(jnp.floor(self._centre()) - _TABLE // 4, 0) + np.arange(
-                _TABLE, dtype=z.dtype
-            )
-            place, ends = jnp.searchsorted(self._score(counts), z), jnp.r_[-1, counts, jnp.inf]
+            counts = xp.maximum(xp.floor(self._centre()) - _TABLE // 4, 0) + np.arange(_TABLE, dtype=z.dtype)
+            place, ends = xp.searchsorted(self._score(counts), z), xp.join(-1, counts, np.inf)
             low, high = ends[place], ends[place + 1]
 
         def middle(low: Array, high: Array) -> Array:
-            return jnp.where(high < jnp.inf, jnp.floor(low / 2 + high / 2), 2 * low + 2)
+            return xp.where(high < np.inf, xp.floor(low / 2 + high / 2), 2 * low + 2)
 
         def unfinished(ends: tuple[Array, Array]) -> Array:
-            return (middle(*ends) > ends[0]) & (middle(*ends) < ends[1]) & ~jnp.isnan(z)
+            return (middle(*ends) > ends[0]) & (middle(*ends) < ends[1]) & ~xp.isnan(z)
 
         def halve(ends: tuple[Array, Array]) -> tuple[Array, Array]:
             k, active = middle(*ends), unfinished(ends)
-            short = self._score(jnp.where(active, k, 0)) < z
-            return jnp.where(active & short, k, ends[0]), jnp.where(active & ~short, k, ends[1])
+            short = self._score(xp.where(active, k, 0)) < z
+            return xp.where(active & short, k, ends[0]), xp.where(active & ~short, k, ends[1])
 
-        return lax.while_loop(lambda ends: unfinished(ends).any(), halve, (low, high))[1]
+        return while_loop(lambda ends: unfinished(ends).any(), halve, (low, high))[1]
 
 
 class Poisson(Count):
@@ -77,10 +72,10 @@ class Poisson(Count):
     # The count is at most k when the (k + 1)th arrival, which is gamma, comes after time `mean`.
 
     def _log_prob(self, x: Array) -> Array:
-        return gamma.gamma_density(x + 1)(log(self.mean / (x + 1))) - jnp.log(self.mean)
+        return gamma.gamma_density(x + 1)(xp.log(self.mean / (x + 1))) - xp.log(self.mean)
 
     def _score(self, x: Array) -> Array:
-        return -gamma.score(gamma.gamma_density(x + 1), log(self.mean / (x + 1)))
+        return -gamma.score(gamma.gamma_density(x + 1), xp.log(self.mean / (x + 1)))
 
     def _centre(self) -> Array:
         return self.mean
@@ -99,11 +94,11 @@ class NegativeBinomial(Count):
     # P(X <= k) is the cdf of beta(shape, k + 1) at shape / (shape + mean).
 
     def _log_prob(self, x: Array) -> Array:
-        at_p = gamma.beta_density(self.shape, x + 1)(log((x + 1) / self.mean))
-        return at_p - log((self.shape + x) / (self.shape + self.mean) * self.mean)
+        at_p = gamma.beta_density(self.shape, x + 1)(xp.log((x + 1) / self.mean))
+        return at_p - xp.log((self.shape + x) / (self.shape + self.mean) * self.mean)
 
     def _score(self, x: Array) -> Array:
-        return gamma.score(gamma.beta_density(self.shape, x + 1), log((x + 1) / self.mean))
+        return gamma.score(gamma.beta_density(self.shape, x + 1), xp.log((x + 1) / self.mean))
 
     def _centre(self) -> Array:
         return self.mean
@@ -126,8 +121,8 @@ class _ZeroInflated(Count):
 
     def _log_prob(self, x: Array) -> Array:
         zero = self.__dict__["zero"]
-        rest = jnp.log1p(-zero) + self._plain()._log_prob(x)
-        return jnp.where(x == 0, jnp.logaddexp(jnp.log(zero), rest), rest)
+        rest = xp.log1p(-zero) + self._plain()._log_prob(x)
+        return xp.where(x == 0, xp.logaddexp(xp.log(zero), rest), rest)
 
     def _score(self, x: Array) -> Array:
         zero = self.__dict__["zero"]

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import special
 
-from jaxcop.base.module import static
-from jaxcop.base.runtime import float_type, is_traced
+from jaxcop.core import xp
+from jaxcop.core.module import Needs, static
+from jaxcop.core.precision import float_type
 from jaxcop.margins.base import Margin
 from jaxcop.numerics import normal
 
@@ -60,29 +60,33 @@ class Custom(Margin):
         return hasattr(self.distribution, "ppf")
 
     @property
+    def _needs(self) -> Needs:
+        return "numpy" if self._scipy else "caller"
+
+    @property
     def _lattice(self) -> bool:
         return self._scipy and hasattr(self.distribution.dist, "logpmf")
 
     def _density(self, x: Array) -> Array:
         if not self._scipy:
-            return jnp.asarray(self.distribution.log_prob(x), float_type())
+            return self.distribution.log_prob(x).astype(float_type())
         return _on_host(self.distribution.logpmf if self._lattice else self.distribution.logpdf, x)
 
     def _scores(self, x: Array) -> tuple[Array, Array]:
         if not self._scipy:
-            return (normal.from_unit(self.distribution.cdf(x)),) * 2
+            return (normal.from_unit(self.distribution.cdf(x).astype(float_type())),) * 2
 
         def score(x: np.ndarray) -> np.ndarray:
             below, above = self.distribution.cdf(x), self.distribution.sf(x)
             z = np.where(below < above, special.ndtri(below), -special.ndtri(above))
-            return np.clip(z, -normal.far(), normal.far())
+            return np.clip(z, -normal.max_score(), normal.max_score())
 
         upper = _on_host(score, x)
         return _on_host(lambda x: score(np.ceil(x) - 1), x) if self._lattice else upper, upper
 
     def _values(self, z: Array) -> Array:
         if not self._scipy:
-            return jnp.asarray(self.distribution.icdf(normal.to_unit(z)), float_type())
+            return self.distribution.icdf(normal.to_unit(z)).astype(float_type())
         lower, upper = self.distribution.ppf, self.distribution.isf
         return _on_host(lambda z: np.where(z < 0, lower(special.ndtr(z)), upper(special.ndtr(-z))), z)
 
@@ -98,6 +102,6 @@ def _on_host(function: Callable[[np.ndarray], np.ndarray], x: Array) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray(function(np.asarray(values, float)), x.dtype)
 
-    if not is_traced(x):
+    if not xp.on_jax(x):
         return call(x)
     return jax.pure_callback(call, jax.ShapeDtypeStruct(x.shape, x.dtype), x, vmap_method="expand_dims")

@@ -2,24 +2,24 @@
 
 from typing import Any, Self
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from scipy import special
 
-from jaxcop.base.module import Leaf
-from jaxcop.base.parameters import at_least
+from jaxcop.core import xp
+from jaxcop.core.module import Leaf
+from jaxcop.core.parameters import at_least
+from jaxcop.core.primitives import stop_gradient
 from jaxcop.margins.base import POSITIVE, UNIT, Margin, Sample, positive
 from jaxcop.numerics import gamma, normal
-from jaxcop.numerics.elementary import log
-from jaxcop.numerics.logspace import Positive, complement
+from jaxcop.numerics.logspace import WithLog, complement
 from jaxcop.numerics.normal import LOG_SQRT_2PI, Score
 
 
 def _from_hazard(hazard: Array) -> Array:
     """The score at which P(X > x) = exp(-hazard)."""
-    z = -normal.from_log_neg_log(log(normal.saturate(jnp.where(hazard > 0, hazard, 1))))
-    return jnp.where(hazard > 0, z, -normal.far())
+    z = -normal.from_log_neg_log(xp.log(normal.saturate(xp.where(hazard > 0, hazard, 1))))
+    return xp.where(hazard > 0, z, -normal.max_score())
 
 
 class Exponential(Margin):
@@ -30,7 +30,7 @@ class Exponential(Margin):
     _solved = True
 
     def _log_prob(self, x: Array) -> Array:
-        return jnp.log(self.rate) - self.rate * x
+        return xp.log(self.rate) - self.rate * x
 
     def _score(self, x: Array) -> Array:
         return _from_hazard(self.rate * x)
@@ -51,13 +51,13 @@ class Rayleigh(Margin):
     _solved = True
 
     def _log_prob(self, x: Array) -> Array:
-        return log(x) - 2 * jnp.log(self.scale) - (x / self.scale) ** 2 / 2
+        return xp.log(x) - 2 * xp.log(self.scale) - (x / self.scale) ** 2 / 2
 
     def _score(self, x: Array) -> Array:
-        return -normal.from_log_neg_log(2 * log(x) - jnp.log(2 * self.scale) - jnp.log(self.scale))
+        return -normal.from_log_neg_log(2 * xp.log(x) - xp.log(2 * self.scale) - xp.log(self.scale))
 
     def _quantile(self, z: Array) -> Array:
-        return self.scale * np.sqrt(2).item() * jnp.exp(Score.of(z).above.log / 2)
+        return self.scale * np.sqrt(2).item() * xp.exp(Score.of(z).above.log / 2)
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
@@ -73,17 +73,17 @@ class Pareto(Margin):
     _solved = True
 
     def _inside(self, x: Array) -> tuple[Array, Array]:
-        inside = (x >= self.scale) & (x < jnp.inf)
-        return inside, jnp.where(inside, x, 2 * self.scale)
+        inside = (x >= self.scale) & (x < np.inf)
+        return inside, xp.where(inside, x, 2 * self.scale)
 
     def _log_prob(self, x: Array) -> Array:
-        return jnp.log(self.shape) - log(x) - self.shape * jnp.log1p((x - self.scale) / self.scale)
+        return xp.log(self.shape) - xp.log(x) - self.shape * xp.log1p((x - self.scale) / self.scale)
 
     def _score(self, x: Array) -> Array:
-        return _from_hazard(self.shape * jnp.log1p((x - self.scale) / self.scale))
+        return _from_hazard(self.shape * xp.log1p((x - self.scale) / self.scale))
 
     def _quantile(self, z: Array) -> Array:
-        return self.scale * jnp.exp(Score.of(z).above.value / self.shape)
+        return self.scale * xp.exp(Score.of(z).above.value / self.shape)
 
     # The likelihood has no slope that leads `scale` to its maximum, so optimisers leave it alone.
     def _free(self, grids: bool) -> dict[str, Any]:
@@ -121,7 +121,7 @@ class LogConcave(Margin):
 def _log_ratio(x: Array, reference: Array) -> Array:
     """log(x / reference), which neither cancels near 0 nor overflows."""
     near = (x > reference / 4) & (x < reference * 4)
-    return log(jnp.where(near, x / reference, x)) - jnp.where(near, 0, jnp.log(reference))
+    return xp.log(xp.where(near, x / reference, x)) - xp.where(near, 0, xp.log(reference))
 
 
 class Gamma(LogConcave):
@@ -136,10 +136,10 @@ class Gamma(LogConcave):
         return gamma.gamma_density(self.shape)
 
     def _centred(self, x: Array) -> tuple[Array, Array]:
-        return _log_ratio(x, self.shape / self.rate), -log(x)
+        return _log_ratio(x, self.shape / self.rate), -xp.log(x)
 
     def _uncentred(self, s: Array) -> Array:
-        return self.shape / self.rate * jnp.exp(s)
+        return self.shape / self.rate * xp.exp(s)
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
@@ -163,22 +163,22 @@ class InverseGaussian(LogConcave):
 
     def _mode(self) -> Array:
         """Of log(x / mean)."""
-        return -jnp.arcsinh(self.mean / (2 * self.shape))
+        return -xp.arcsinh(self.mean / (2 * self.shape))
 
     def _log_density(self) -> gamma.LogDensity:
         ratio, mode = self.shape / self.mean, self._mode()
 
         def log_density(s: Array) -> Array:
             t = s + mode
-            return (jnp.log(ratio) - t - ratio * (gamma.excess(t) + gamma.excess(-t))) / 2 - LOG_SQRT_2PI
+            return (xp.log(ratio) - t - ratio * (gamma.excess(t) + gamma.excess(-t))) / 2 - LOG_SQRT_2PI
 
         return log_density
 
     def _centred(self, x: Array) -> tuple[Array, Array]:
-        return _log_ratio(x, self.mean) - self._mode(), -log(x)
+        return _log_ratio(x, self.mean) - self._mode(), -xp.log(x)
 
     def _uncentred(self, s: Array) -> Array:
-        return self.mean * jnp.exp(s + self._mode())
+        return self.mean * xp.exp(s + self._mode())
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
@@ -197,10 +197,10 @@ class Beta(LogConcave):
         return gamma.beta_density(self.a, self.b)
 
     def _centred(self, x: Array) -> tuple[Array, Array]:
-        return _log_ratio(x / (1 - x), self.a / self.b), -log(x * (1 - x))
+        return _log_ratio(x / (1 - x), self.a / self.b), -xp.log(x * (1 - x))
 
     def _uncentred(self, s: Array) -> Array:
-        return lax.logistic(s + jnp.log(self.a / self.b))
+        return xp.sigmoid(s + xp.log(self.a / self.b))
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
@@ -216,26 +216,26 @@ class Kumaraswamy(Margin):
     b: Leaf = positive()
     _support = UNIT
 
-    def _hazard(self, x: Array) -> Positive:
+    def _hazard(self, x: Array) -> WithLog:
         """-log(1 - x^a)."""
-        depth = -self.a * log(x)
-        return complement(Positive(depth, log(depth)))
+        depth = -self.a * xp.log(x)
+        return complement(WithLog(depth, xp.log(depth)))
 
     def _log_prob(self, x: Array) -> Array:
         return (
-            jnp.log(self.a) + jnp.log(self.b) + (self.a - 1) * log(x) - (self.b - 1) * self._hazard(x).value
+            xp.log(self.a) + xp.log(self.b) + (self.a - 1) * xp.log(x) - (self.b - 1) * self._hazard(x).value
         )
 
     def _score(self, x: Array) -> Array:
-        return -normal.from_log_neg_log(jnp.log(self.b) + self._hazard(x).log)
+        return -normal.from_log_neg_log(xp.log(self.b) + self._hazard(x).log)
 
     def _quantile(self, z: Array) -> Array:
-        return jnp.exp(-complement(Score.of(z).above.scaled(1 / self.b)).value / self.a)
+        return xp.exp(-complement(Score.of(z).above.scaled(1 / self.b)).value / self.a)
 
     # The data fix log(b) / a far better than either, so that is the second coordinate.
-    def _from_free(self, free: dict[str, Any]) -> Self:
-        stretch = jnp.exp(free["a"]) / lax.stop_gradient(self.a)
-        return super()._from_free(free | {"b": free["b"] * stretch})
+    def _from_linked(self, coordinates: dict[str, Array]) -> Self:
+        stretch = xp.exp(coordinates["a"]) / stop_gradient(self.a)
+        return super()._from_linked(coordinates | {"b": coordinates["b"] * stretch})
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:

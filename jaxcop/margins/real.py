@@ -3,16 +3,16 @@
 import math
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.module import Leaf
-from jaxcop.base.parameters import above, at_least, parameter
-from jaxcop.base.runtime import is_traced
+from jaxcop.core import xp
+from jaxcop.core.inputs import violated
+from jaxcop.core.module import Leaf
+from jaxcop.core.parameters import above, at_least, parameter
 from jaxcop.margins.base import Margin, Sample, location, positive
 from jaxcop.numerics import normal, student
-from jaxcop.numerics.elementary import LOG_2, log, magnitude
+from jaxcop.numerics.elementary import LOG_2, magnitude
 from jaxcop.numerics.logspace import softplus
 from jaxcop.numerics.normal import LOG_SQRT_2PI, Score
 
@@ -35,10 +35,10 @@ class LocationScale(Margin):
 
     def _standardised(self, x: Array) -> Array:
         (loc, scale), most = self._affine, np.finfo(x.dtype).max
-        return jnp.clip((x - loc) / scale, -most, most)
+        return xp.clip((x - loc) / scale, -most, most)
 
     def _log_prob(self, x: Array) -> Array:
-        return self._standard_log_prob(self._standardised(x)) - jnp.log(self._affine[1])
+        return self._standard_log_prob(self._standardised(x)) - xp.log(self._affine[1])
 
     def _score(self, x: Array) -> Array:
         return self._standard_score(self._standardised(x))
@@ -77,7 +77,7 @@ class Uniform(Margin):
 
     def _check_shapes(self) -> None:
         super()._check_shapes()
-        if not is_traced(self) and (np.asarray(self.low) >= np.asarray(self.high)).any():
+        if violated(np.greater_equal, self.low, self.high):
             raise ValueError(
                 f"Uniform's low must be below its high, but they are {self.low} and {self.high}."
             )
@@ -87,17 +87,17 @@ class Uniform(Margin):
 
     def _inside(self, x: Array) -> tuple[Array, Array]:
         inside = (x >= self.low) & (x <= self.high)
-        return inside, jnp.where(inside, x, (self.low + self.high) / 2)
+        return inside, xp.where(inside, x, (self.low + self.high) / 2)
 
     def _log_prob(self, x: Array) -> Array:
-        return 0 * x - jnp.log(self.high - self.low)
+        return 0 * x - xp.log(self.high - self.low)
 
     def _score(self, x: Array) -> Array:
         return normal.from_tails(normal.log_or_far(x - self.low), normal.log_or_far(self.high - x))
 
     def _quantile(self, z: Array) -> Array:
         inset = (self.high - self.low) * normal.tail(z).value
-        return jnp.where(z < 0, self.low + inset, self.high - inset)
+        return xp.where(z < 0, self.low + inset, self.high - inset)
 
     def _free(self, grids: bool) -> dict[str, Any]:
         return {}
@@ -115,13 +115,13 @@ class Laplace(LocationScale):
     _solved = True
 
     def _standard_log_prob(self, t: Array) -> Array:
-        return -jnp.abs(t) - LOG_2
+        return -xp.abs(t) - LOG_2
 
     def _standard_score(self, t: Array) -> Array:
         return normal.signed(t < 0, -magnitude(normal.saturate(t)) - LOG_2)
 
     def _standard_quantile(self, z: Array) -> Array:
-        return jnp.where(z < 0, 1, -1) * (normal.tail(z).log + LOG_2)
+        return xp.where(z < 0, 1, -1) * (normal.tail(z).log + LOG_2)
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
@@ -157,7 +157,7 @@ class Gumbel(LocationScale):
     scale: Leaf = positive()
 
     def _standard_log_prob(self, t: Array) -> Array:
-        return -t - jnp.exp(-t)
+        return -t - xp.exp(-t)
 
     def _standard_score(self, t: Array) -> Array:
         return normal.from_log_neg_log(-normal.saturate(t))
@@ -216,21 +216,21 @@ class SkewStudent(LocationScale):
 
     def _half(self, left: Array) -> tuple[Student, Array, Array]:
         """The plain t; that half's stretch; and the log of twice its probability."""
-        stretch = jnp.where(left, 1 / self.skew, self.skew)
-        return Student._unchecked(df=self.df), stretch, LOG_2 - log(1 + stretch**-2)
+        stretch = xp.where(left, 1 / self.skew, self.skew)
+        return Student._unchecked(df=self.df), stretch, LOG_2 - xp.log(1 + stretch**-2)
 
     def _standard_log_prob(self, t: Array) -> Array:
         plain, stretch, _ = self._half(t < 0)
-        return plain._standard_log_prob(t / stretch) + jnp.log(2 / (self.skew + 1 / self.skew))
+        return plain._standard_log_prob(t / stretch) + xp.log(2 / (self.skew + 1 / self.skew))
 
     def _standard_score(self, t: Array) -> Array:
         plain, stretch, log_weight = self._half(t < 0)
         log_tail = log_weight + normal.tail(plain._standard_score(t / stretch)).log
-        return jnp.where(t < 0, 1, -1) * normal.from_log(log_tail)
+        return xp.where(t < 0, 1, -1) * normal.from_log(log_tail)
 
     def _standard_quantile(self, z: Array) -> Array:
-        left = normal.log_cdf(z) < -jnp.log1p(self.skew**2)
-        (plain, stretch, log_weight), sign = self._half(left), jnp.where(left, 1, -1)
+        left = normal.log_cdf(z) < -xp.log1p(self.skew**2)
+        (plain, stretch, log_weight), sign = self._half(left), xp.where(left, 1, -1)
         inner = -normal.tail_quantile(normal.log_cdf(sign * z) - log_weight)
         return sign * stretch * plain._standard_quantile(inner)
 

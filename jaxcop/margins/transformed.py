@@ -3,38 +3,38 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxcop.base.module import Leaf
-from jaxcop.base.parameters import Interval
+from jaxcop.core import xp
+from jaxcop.core.module import Leaf
+from jaxcop.core.parameters import Interval
 from jaxcop.margins.base import POSITIVE, UNIT, Margin, location, positive
 from jaxcop.margins.positive import Gamma
 from jaxcop.margins.real import Gumbel, Logistic, Normal
 
 
-class Link(NamedTuple):
-    """A monotone map. `xp` is NumPy in a fit, which keeps the data's precision, and otherwise JAX."""
+class Transform(NamedTuple):
+    """A monotone map, which rises if `sign` is 1 and falls if it is -1."""
 
-    forward: Callable[[Any, Any], Any]
-    log_slope: Callable[[Any, Any], Any]
-    inverse: Callable[[Array], Array]
+    forward: Callable[[Any], Any]
+    log_slope: Callable[[Any], Any]
+    inverse: Callable[[Any], Any]
     sign: int
 
 
-_LOG = Link(lambda xp, x: xp.log(x), lambda xp, x: -xp.log(x), jnp.exp, 1)
-_NEGATIVE_LOG = Link(lambda xp, x: -xp.log(x), _LOG.log_slope, lambda t: jnp.exp(-t), -1)
-_RECIPROCAL = Link(
-    lambda xp, x: 1 / x + xp.finfo(x.dtype).tiny, lambda xp, x: -2 * xp.log(x), lambda t: 1 / t, -1
+_LOG = Transform(xp.log, lambda x: -xp.log(x), xp.exp, 1)
+_NEGATIVE_LOG = Transform(lambda x: -xp.log(x), _LOG.log_slope, lambda t: xp.exp(-t), -1)
+_RECIPROCAL = Transform(
+    lambda x: 1 / x + np.finfo(x.dtype).tiny, lambda x: -2 * xp.log(x), lambda t: 1 / t, -1
 )
-_LOGIT = Link(lambda xp, x: xp.log(x / (1 - x)), lambda xp, x: -xp.log(x * (1 - x)), jax.nn.sigmoid, 1)
+_LOGIT = Transform(lambda x: xp.log(x / (1 - x)), lambda x: -xp.log(x * (1 - x)), xp.sigmoid, 1)
 
 
 class Transformed(Margin):
-    """`_link` maps x to a member of the family `_plain`."""
+    """`_transform` maps x to a member of the family `_plain`."""
 
-    _link: ClassVar[Link]
+    _transform: ClassVar[Transform]
     _plain: ClassVar[type[Margin]]
     _support = POSITIVE
 
@@ -42,7 +42,7 @@ class Transformed(Margin):
         return tuple(getattr(self, name) for name in self._parameters())
 
     @classmethod
-    def _own_parameters(cls, xp: Any, *plain: Any) -> tuple[Any, ...]:
+    def _own_parameters(cls, *plain: Any) -> tuple[Any, ...]:
         """The reverse of `_plain_parameters`."""
         return plain
 
@@ -52,13 +52,13 @@ class Transformed(Margin):
         )
 
     def _log_prob(self, x: Array) -> Array:
-        return self._inner()._log_prob(self._link.forward(jnp, x)) + self._link.log_slope(jnp, x)
+        return self._inner()._log_prob(self._transform.forward(x)) + self._transform.log_slope(x)
 
     def _score(self, x: Array) -> Array:
-        return self._link.sign * self._inner()._score(self._link.forward(jnp, x))
+        return self._transform.sign * self._inner()._score(self._transform.forward(x))
 
     def _quantile(self, z: Array) -> Array:
-        return self._link.inverse(self._inner()._quantile(self._link.sign * z))
+        return self._transform.inverse(self._inner()._quantile(self._transform.sign * z))
 
     def _unit(self) -> Any:
         return self._inner()._unit()
@@ -69,7 +69,7 @@ class LogNormal(Transformed):
 
     mu: Leaf = location()
     sigma: Leaf = positive()
-    _link, _plain = _LOG, Normal
+    _transform, _plain = _LOG, Normal
 
 
 class LogitNormal(Transformed):
@@ -77,7 +77,7 @@ class LogitNormal(Transformed):
 
     mu: Leaf = location()
     sigma: Leaf = positive()
-    _link, _plain, _support = _LOGIT, Normal, UNIT
+    _transform, _plain, _support = _LOGIT, Normal, UNIT
 
 
 class InverseGamma(Transformed):
@@ -85,7 +85,7 @@ class InverseGamma(Transformed):
 
     shape: Leaf = positive()
     scale: Leaf = positive()
-    _link, _plain = _RECIPROCAL, Gamma
+    _transform, _plain = _RECIPROCAL, Gamma
 
 
 class LogGamma(Transformed):
@@ -93,7 +93,7 @@ class LogGamma(Transformed):
 
     shape: Leaf = positive()
     rate: Leaf = positive()
-    _link, _plain, _support = _LOG, Gamma, Interval(1)
+    _transform, _plain, _support = _LOG, Gamma, Interval(1)
 
 
 class _Power(Transformed):
@@ -103,26 +103,26 @@ class _Power(Transformed):
     scale: Leaf = positive()
 
     def _plain_parameters(self) -> tuple[Any, ...]:
-        return self._link.forward(jnp, self.scale), 1 / self.shape
+        return self._transform.forward(self.scale), 1 / self.shape
 
     @classmethod
-    def _own_parameters(cls, xp: Any, *plain: Any) -> tuple[Any, ...]:
-        return 1 / plain[1], xp.exp(cls._link.sign * plain[0])
+    def _own_parameters(cls, *plain: Any) -> tuple[Any, ...]:
+        return 1 / plain[1], xp.exp(cls._transform.sign * plain[0])
 
 
 class Weibull(_Power):
     """The cdf is 1 - exp(-(x / scale)^shape)."""
 
-    _link, _plain = _NEGATIVE_LOG, Gumbel
+    _transform, _plain = _NEGATIVE_LOG, Gumbel
 
 
 class InverseWeibull(_Power):
     """Fréchet's distribution, with cdf exp(-(x / scale)^-shape)."""
 
-    _link, _plain = _LOG, Gumbel
+    _transform, _plain = _LOG, Gumbel
 
 
 class LogLogistic(_Power):
     """The cdf is 1 / (1 + (x / scale)^-shape)."""
 
-    _link, _plain = _LOG, Logistic
+    _transform, _plain = _LOG, Logistic

@@ -3,14 +3,14 @@
 import math
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.module import Leaf, static
-from jaxcop.base.parameters import Interval
-from jaxcop.base.runtime import cast, float_type, is_traced
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced, to_device
+from jaxcop.core.module import Leaf, static
+from jaxcop.core.parameters import Interval
+from jaxcop.core.precision import float_type
 from jaxcop.margins.base import POSITIVE, Margin, Reading
 from jaxcop.numerics import normal, student
 
@@ -75,10 +75,6 @@ class Wrapper(Margin):
     def _describe(self) -> list[str]:
         return [repr(self.base)]
 
-    def _bare(self) -> Any:
-        """Its own fields alone, for compiled code that should serve every base."""
-        return self._replace(base=None)
-
 
 class Rounded(Wrapper):
     """A continuous margin, rounded to whole numbers. Values are read as the nearest whole number."""
@@ -101,23 +97,22 @@ class Rounded(Wrapper):
         return Reading(_cell(lower, upper, self.base._density(k)), lower, upper)
 
     def _scores(self, x: Array) -> tuple[Array, Array]:
-        lower, upper = (self.base._scores(end)[1] for end in _steps(x))
+        lower, upper = (self.base._scores(end)[1] for end in (xp.ceil(x) - 0.5, xp.floor(x) + 0.5))
         return lower, upper
 
     def _values(self, z: Array) -> Array:
         return _nearest(self.base._values(z))
 
 
-_nearest = jax.jit(lambda x: jnp.floor(x + 0.5))
-_steps = jax.jit(lambda x: (jnp.ceil(x) - 0.5, jnp.floor(x) + 0.5))
+def _nearest(x: Array) -> Array:
+    return xp.floor(x + 0.5)
 
 
-@jax.jit
 def _cell(lower: Array, upper: Array, log_density: Array) -> Array:
     """Where the difference of the cdf would cancel, the density in the middle is as good."""
     narrow = upper - lower < np.finfo(lower.dtype).eps ** (1 / 3)
-    ends = (jnp.where(narrow | jnp.isnan(z), end, z) for end, z in enumerate((lower, upper)))
-    return jnp.where(narrow, log_density, normal.log_mass(normal.Span(*ends))) + 0 * lower
+    ends = (xp.where(narrow | xp.isnan(z), end, z) for end, z in enumerate((lower, upper)))
+    return xp.where(narrow, log_density, normal.log_mass(normal.ScoreInterval(*ends))) + 0 * lower
 
 
 class Guarded(Wrapper):
@@ -134,29 +129,29 @@ class Guarded(Wrapper):
     def _domains(cls) -> dict[str, Interval]:
         return {"centre": Interval(), "spread": POSITIVE}
 
-    @jax.jit
     def _floor(self, x: Array) -> Array:
-        self, most = cast(self), np.finfo(x.dtype).max
-        t = jnp.clip((jnp.where(jnp.isnan(x), 0, x) - self.centre) / self.spread, -most, most)
+        most = np.finfo(x.dtype).max
+        t = xp.clip((xp.where(xp.isnan(x), 0, x) - self.centre) / self.spread, -most, most)
         return (
-            math.log(_STRAY / math.pi) - jnp.log(self.spread) - student.root_of(t, jnp.ones((), x.dtype)) ** 2
+            math.log(_STRAY / math.pi)
+            - xp.log(self.spread)
+            - student.root_of(t, xp.ones_like(t, shape=())) ** 2
         )
 
     def _density(self, x: Array) -> Array:
-        return jnp.maximum(self.base._density(x), self._bare()._floor(x))
+        return xp.maximum(self.base._density(x), self._floor(x))
 
     def _read(self, x: Array) -> Reading:
-        return _guarded(self.base._read(x), self._bare()._floor(x))
+        return _guarded(self.base._read(x), self._floor(x))
 
     def __repr__(self) -> str:
         return f"Guarded({self.base!r})"
 
 
-@jax.jit
 def _guarded(reading: Reading, floor: Array) -> Reading:
-    stray, point = floor > reading.log_prob, jnp.clip(reading.upper, -STRAY_SCORE, STRAY_SCORE)
+    stray, point = floor > reading.log_prob, xp.clip(reading.upper, -STRAY_SCORE, STRAY_SCORE)
     return Reading(
-        *(jnp.where(stray, new, old) for new, old in zip((floor, point, point), reading, strict=True))
+        *(xp.where(stray, new, old) for new, old in zip((floor, point, point), reading, strict=True))
     )
 
 
@@ -184,15 +179,17 @@ class Shifted(Wrapper):
                 "fitting, or set jax_enable_x64."
             )
 
-    def _narrow(self, x: Any) -> Any:
+    def _to_working(self, x: Any) -> Any:
         if is_traced(x):
             self._check_traceable()
-        return super()._narrow((x if is_traced(x) else np.asarray(x, float)) - self.offset)
+        return super()._to_working((x if is_traced(x) else np.asarray(x, float)) - self.offset)
 
-    def _widen(self, x: Any) -> Any:
+    def _to_users(self, x: Any) -> Any:
         if is_traced(x):
             self._check_traceable()
-        return (x if is_traced(x) or x.dtype == np.float64 else np.asarray(x, float)) + self.offset
+            return x + self.offset
+        wide = np.asarray(x, float) + self.offset
+        return to_device(wide) if x.dtype == np.float64 else wide
 
     def _read(self, x: Array) -> Reading:
         return self.base._read(x)

@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from jaxcop.core import xp
+from jaxcop.core.primitives import read, tally
 
 
 class Position(NamedTuple):
@@ -16,14 +18,9 @@ class Position(NamedTuple):
     @classmethod
     def of(cls, x: Array, reach: float, size: int) -> "Position":
         """On `size` even knots from -reach to reach. A point outside moves to the nearer end."""
-        place = jnp.clip((x + reach) * ((size - 1) / (2 * reach)), 0, size - 1)
-        cell = jnp.minimum(place.astype(np.int32), size - 2)
+        place = xp.clip((x + reach) * ((size - 1) / (2 * reach)), 0, size - 1)
+        cell = xp.minimum(place.astype(np.int32), size - 2)
         return cls(cell, place - cell)
-
-
-def read(table: Array, index: Array) -> Array:
-    """`table[index]`, for an index known to be in range."""
-    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _corners(row: Position, column: Position, size: int) -> list[tuple[Array, Array]]:
@@ -36,10 +33,8 @@ def _corners(row: Position, column: Position, size: int) -> list[tuple[Array, Ar
 
 def bin_counts(row: Position, column: Position, weights: Array, size: int) -> Array:
     """Share each weight among the four knots around its point."""
-    counts = jnp.zeros(size * size, weights.dtype)
-    for index, share in _corners(row, column, size):
-        counts = counts.at[index].add(weights * share, mode="promise_in_bounds", wrap_negative_indices=False)
-    return counts.reshape(size, size)
+    parts = ((index, weights * share) for index, share in _corners(row, column, size))
+    return tally(size * size, *parts).reshape(size, size)
 
 
 def interpolate(table: Array, row: Position, column: Position) -> Array:

@@ -8,34 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from numpy.polynomial import Chebyshev, Polynomial
+from jax import Array
+from numpy.polynomial import Chebyshev
+from numpy.polynomial.chebyshev import cheb2poly
 from scipy import special
 
-from jaxcop.base.runtime import on_cpu
+from jaxcop.core import xp
+from jaxcop.core.primitives import fused_with
 
 LOG_2 = float(np.log(2))
-
-
-@jax.custom_jvp
-def once(x: Array) -> Array:
-    """`x`, computed once however many readers it has.
-
-    On a CPU, XLA repeats a chain of cheap operations in every kernel that reads it, which tripled the
-    work of a density. It never repeats a division, and cannot see that this one is by 1.
-
-    The repeats may also round differently. A value that picks a branch and is often at the very point
-    of change, as on the diagonal u = v, must pass through here, or a gradient could mix both branches.
-    """
-    return x / jnp.where(jnp.isnan(x), x, 1) if on_cpu() else x
-
-
-@once.defjvp
-def _once_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    x, tangent = *primals, *tangents
-    return once(x), tangent / lax.stop_gradient(jnp.where(jnp.isnan(x), x, 1)) if on_cpu() else tangent
 
 
 def horner(coefficients: Any, x: Array) -> Array:
@@ -44,24 +26,34 @@ def horner(coefficients: Any, x: Array) -> Array:
     Odd and even terms form two chains, which a processor overlaps.
     """
     square = x * x
-    even, odd = (
-        functools.reduce(lambda total, next_: total * square + next_, part[::-1]) if len(part) else 0.0
-        for part in (coefficients[::2], coefficients[1::2])
-    )
-    return even + x * odd
+
+    def chain(part: Any) -> Any:
+        if len(part) < 2:
+            return sum(part)
+        total = part[-1] * square + part[-2]
+        for coefficient in part[-3::-1]:
+            # On NumPy these work in place, which halves their time.
+            total *= square
+            total += coefficient
+        return total
+
+    return chain(coefficients[::2]) + x * chain(coefficients[1::2])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 @functools.partial(jax.jit, static_argnums=0)
-def polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
     """A polynomial with constant coefficients. Its derivative is one more, with no terms stored."""
     return horner(coefficients, x)
 
 
-@polynomial.defjvp
+@_polynomial.defjvp
 def _polynomial_jvp(coefficients: tuple[float, ...], primals: Any, tangents: Any) -> tuple[Array, Array]:
     slopes = tuple(power * coefficient for power, coefficient in enumerate(coefficients))[1:]
-    return polynomial(coefficients, *primals), polynomial(slopes, *primals) * tangents[0]
+    return _polynomial(coefficients, *primals), _polynomial(slopes, *primals) * tangents[0]
+
+
+polynomial = xp.either(horner, _polynomial)
 
 
 def approximation(
@@ -76,7 +68,7 @@ def approximation(
         values = function((low + high + nodes * (high - low)) / 2)
         series = Chebyshev.fit(nodes, values, degree, domain=(-1, 1))
         series += Chebyshev.fit(nodes, values - series(nodes), degree, domain=(-1, 1))
-        return tuple(series.convert(kind=Polynomial).coef.tolist())
+        return tuple(cheb2poly(series.coef).tolist())
 
     def evaluate(x: Array) -> Array:
         unit = x if (low, high) == (-1, 1) else x * (2 / (high - low)) - (low + high) / (high - low)
@@ -86,43 +78,35 @@ def approximation(
 
 
 _atanh_ratio = approximation(lambda y: 2 * np.arctanh(np.sqrt(y)) / np.sqrt(y), 0, 1 / 9, (4, 9))
-exprel_near_zero = approximation(special.exprel, -1, 1, (7, 13))
 
 
-@jax.jit
+def _over_x(function: np.ufunc) -> Callable[[np.ndarray], np.ndarray]:
+    """function(x) / x on NumPy, for a function that is about x near 0."""
+
+    def ratio(x: np.ndarray) -> np.ndarray:
+        x = np.where(x == 0, np.finfo(np.float32).tiny, x)
+        return function(x) / x
+
+    return ratio
+
+
+exprel_near_zero = xp.either(_over_x(np.expm1), approximation(special.exprel, -1, 1, (7, 13)))
+
+
+@fused_with(on_numpy=_over_x(np.log1p))
 def log1prel(x: Array) -> Array:
     """log(1 + x) / x, for x in [-1/2, 1] only."""
     return _atanh_ratio((x / (2 + x)) ** 2) / (2 + x)
 
 
-@jax.jit
+@fused_with(on_numpy=_over_x(np.expm1))
 def exprel(x: Array) -> Array:
     """(exp(x) - 1) / x, smooth through 0."""
-    near = jnp.abs(x) < 1
-    return jnp.where(near, exprel_near_zero(jnp.where(near, x, 0)), jnp.exp(x) - 1) / jnp.where(near, 1, x)
+    near = xp.abs(x) < 1
+    return xp.where(near, exprel_near_zero(xp.where(near, x, 0)), xp.exp(x) - 1) / xp.where(near, 1, x)
 
 
-@jax.custom_jvp
-@jax.jit
-def _log_from_bits(x: Array) -> Array:
-    bits = lax.bitcast_convert_type(x, np.int64)
-    # Split x into 2^exponent * mantissa, with the mantissa in [0.75, 1.5).
-    exponent = (bits - np.float64(0.75).view(np.int64)) >> 52
-    excess = lax.bitcast_convert_type(bits - (exponent << 52), np.float64) - 1
-    s = excess / (2 + excess)
-    value = exponent.astype(np.int32).astype(np.float64) * LOG_2 + s * _atanh_ratio(s * s)
-    return once(jnp.where(x >= 0, value, jnp.nan))
-
-
-_log_from_bits.defjvps(lambda tangent, _, x: tangent / x)
-
-
-def log(x: Array) -> Array:
-    """The logarithm of a finite x > 0. On a CPU, JAX 0.10 calls a scalar float64 one, 4 times slower."""
-    slow = jnp.result_type(x) == np.float64 and jax.__version_info__ < (0, 12)
-    return _log_from_bits(x) if slow else jnp.log(x)
-
-
+@fused_with(on_numpy=np.abs)
 def magnitude(x: Array) -> Array:
     """|x| with slope 1 at 0, so that the branch `x >= 0` of a smooth function has the right derivatives."""
-    return jnp.where(x < 0, -x, x)
+    return xp.where(x < 0, -x, x)

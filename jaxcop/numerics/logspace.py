@@ -1,94 +1,104 @@
 """Arithmetic on positive numbers that may be too small or too large for a float."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from jaxcop.numerics.elementary import LOG_2, exprel, log, log1prel, magnitude, once
+from jaxcop.core import xp
+from jaxcop.core.module import Deferred
+from jaxcop.core.primitives import fused, fusion_barrier, stop_gradient
+from jaxcop.numerics.elementary import LOG_2, exprel, log1prel, magnitude
 
 # A term of a sum: a weight of 0 or more, and the logarithm of what it multiplies.
-Term = tuple[Any, Any]
+type Term = tuple[Any, Any]
 
 
-class Positive(NamedTuple):
-    """A positive number with its logarithm, which stays exact where the value underflows.
-
-    Compilation drops whichever of the two nobody reads.
-    """
+class WithLog(Deferred):
+    """A positive number with its logarithm, which stays exact where the value underflows."""
 
     value: Array
     log: Array
 
     @classmethod
-    def from_log(cls, log: Array) -> "Positive":
-        return cls(jnp.exp(log), log)
+    def from_log(cls, log: Array) -> Self:
+        return cls.lazily(log, lambda: xp.exp(log), log)
 
-    def scaled(self, factor: Array) -> "Positive":
-        return Positive(self.value * factor, self.log + jnp.log(factor))
+    def scaled(self, factor: Array) -> "WithLog":
+        return self.mapped(lambda: self.value * factor, lambda: self.log + xp.log(factor))
+
+    def mapped(self, value: Callable[[], Array], log: Callable[[], Array]) -> "WithLog":
+        """Another number that derives from this one, and is as lazy."""
+        return WithLog.lazily(None, value, log) if self.is_lazy else WithLog(value(), log())
 
 
-@jax.jit
-def softplus(x: Array) -> Positive:
+@fused
+def softplus(x: Array) -> WithLog:
     """log(1 + exp(x))."""
-    x = once(x)
-    small = jnp.exp(-magnitude(x))
+    x = fusion_barrier(x)
+    small = xp.exp(-magnitude(x))
     ratio = log1prel(small)
-    value = jnp.where(x < 0, 0, x) + small * ratio
-    return Positive(value, jnp.where(x < 0, x, 0) + log(jnp.where(x < 0, ratio, value)))
+    value = xp.where(x < 0, 0, x) + small * ratio
+    return WithLog.lazily(x, value, lambda: xp.where(x < 0, x, 0) + xp.log(xp.where(x < 0, ratio, value)))
 
 
-@jax.jit
-def log1p_over(log_w: Array, theta: Array) -> Positive:
+@fused
+def log1p_over(log_w: Array, theta: Array) -> WithLog:
     """log(1 + theta w) / theta for theta >= 0, smooth at 0, where it is w."""
-    below = once(log_w + jnp.log(lax.stop_gradient(theta))) < 0
-    divisor = jnp.where(theta > 0, theta, 1)
-    w = jnp.exp(jnp.where(below, log_w, -log_w))
-    small = jnp.where(below, w * theta, w / divisor)
+    below = fusion_barrier(log_w + xp.log(stop_gradient(theta))) < 0
+    divisor = xp.where(theta > 0, theta, 1)
+    w = xp.exp(xp.where(below, log_w, -log_w))
+    small = xp.where(below, w * theta, w / divisor)
     ratio = log1prel(small)
-    value = jnp.where(below, w * ratio, (log_w + jnp.log(divisor) + small * ratio) / divisor)
-    return Positive(value, jnp.where(below, log_w, 0) + log(jnp.where(below, ratio, value)))
+    value = xp.where(below, w * ratio, (log_w + xp.log(divisor) + small * ratio) / divisor)
+    return WithLog.lazily(
+        value, value, lambda: xp.where(below, log_w, 0) + xp.log(xp.where(below, ratio, value))
+    )
 
 
-@jax.jit
+@fused
 def log_exprel(x: Array) -> Array:
     """log((exp(x) - 1) / x), for any x."""
-    return jnp.where(x < 0, 0, x) + log(exprel(-magnitude(x)))
+    return xp.where(x < 0, 0, x) + xp.log(exprel(-magnitude(x)))
 
 
-def log_expm1(x: Positive) -> Array:
+def log_expm1(x: WithLog) -> Array:
     """log(exp(x) - 1)."""
     return x.log + log_exprel(x.value)
 
 
-def log1mexp(x: Positive) -> Array:
+def log1mexp(x: WithLog) -> Array:
     """log(1 - exp(-x)), to a small absolute error."""
-    return x.log + log(exprel(-x.value))
+    return x.log + xp.log(exprel(-x.value))
 
 
-@jax.jit
-def neg_log1m(log_p: Array) -> Positive:
+@fused
+def neg_log1m(log_p: Array) -> WithLog:
     """-log(1 - p), for p up to 1/2 only."""
-    p = jnp.exp(log_p)
+    p = xp.exp(log_p)
     ratio = log1prel(-p)
-    return Positive(p * ratio, log_p + log(ratio))
+    return WithLog.lazily(p, p * ratio, lambda: log_p + xp.log(ratio))
 
 
-def select(condition: Array, chosen: Positive, other: Positive) -> Positive:
-    return Positive(*(jnp.where(condition, a, b) for a, b in zip(chosen, other, strict=True)))
+def select(condition: Array, chosen: WithLog, other: WithLog) -> WithLog:
+    return WithLog.lazily(
+        condition,
+        lambda: xp.where(condition, chosen.value, other.value),
+        lambda: xp.where(condition, chosen.log, other.log),
+    )
 
 
-@jax.jit
-def complement(x: Positive) -> Positive:
+@fused
+def complement(x: WithLog) -> WithLog:
     """-log(1 - p), given x = -log(p). It is its own inverse."""
     far = x.value > LOG_2
-    p = jnp.exp(-jnp.where(far, x.value, 1))
+    p = xp.exp(-xp.where(far, x.value, 1))
     ratio = log1prel(-p)
-    value = jnp.where(far, p * ratio, -log1mexp(x))
-    return Positive(value, jnp.where(far, -x.value, 0) + log(jnp.where(far, ratio, value)))
+    value = xp.where(far, p * ratio, -log1mexp(x))
+    return WithLog.lazily(p, value, lambda: xp.where(far, -x.value, 0) + xp.log(xp.where(far, ratio, value)))
 
 
 def log_sum(terms: Sequence[Term]) -> Array:
@@ -101,10 +111,10 @@ def log_sum(terms: Sequence[Term]) -> Array:
         weights[id(x)] = weights.get(id(x), 0) + weight
     terms = list({id(x): (weights[id(x)], x) for _, x in terms}.values())
     if len(terms) == 1:
-        return terms[0][1] + jnp.log(terms[0][0])
-    shift = functools.reduce(jnp.maximum, (lax.stop_gradient(x + jnp.log(weight)) for weight, x in terms))
+        return terms[0][1] + xp.log(terms[0][0])
+    shift = functools.reduce(xp.maximum, (stop_gradient(x + xp.log(weight)) for weight, x in terms))
     # Only a term of weight 0 can reach this cap, which keeps its second derivatives finite.
-    cap = 0.4 * jnp.log(jnp.finfo(shift.dtype).max)
-    return shift + log(
-        functools.reduce(jnp.add, (w * jnp.exp(jnp.minimum(x - shift, cap)) for w, x in terms))
+    cap = 0.4 * math.log(np.finfo(shift.dtype).max)
+    return shift + xp.log(
+        functools.reduce(xp.add, (w * xp.exp(xp.minimum(x - shift, cap)) for w, x in terms))
     )

@@ -4,31 +4,22 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import special
 
-from jaxcop.base.inputs import Scale, as_rows, as_unit_rows, is_normal, refuse_infinities
-from jaxcop.base.runtime import array_module, float_type, is_traced
-from jaxcop.base.sharding import fetch, mesh_for
-from jaxcop.numerics.elementary import (
-    LOG_2,
-    approximation,
-    exprel,
-    exprel_near_zero,
-    log,
-    log1prel,
-    magnitude,
-    once,
-)
-from jaxcop.numerics.logspace import Positive, neg_log1m, select, softplus
+from jaxcop.core import xp
+from jaxcop.core.module import Deferred
+from jaxcop.core.precision import float_type
+from jaxcop.core.primitives import certainly, fused, fused_with, fusion_barrier
+from jaxcop.numerics.elementary import LOG_2, approximation, exprel, exprel_near_zero, log1prel, magnitude
+from jaxcop.numerics.logspace import WithLog, neg_log1m, select, softplus
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 # Each half-line is mapped onto an interval by x -> 1 / (x + knee). These knees need the fewest terms.
 _TAIL_KNEE, _QUANTILE_KNEE = 5.0, 2.5
+_MAX_SCORES = {size: 2.0 ** int(0.3 * np.finfo(f"f{size}").maxexp) for size in (4, 8)}
 
 
 def host_mills(z: np.ndarray) -> np.ndarray:
@@ -49,103 +40,82 @@ _mills = approximation(lambda t: host_mills(1 / t - _TAIL_KNEE) / t, 0, 1 / _TAI
 _gap = approximation(_quantile_gap, 1 / (9 + _QUANTILE_KNEE), 1 / (0.16 + _QUANTILE_KNEE), (13, 31))
 
 
+@fused_with(on_numpy=lambda z: host_mills(np.abs(z)))
 def scaled_tail(z: Array) -> Array:
     """Φ(-|z|) exp(z² / 2)."""
     shifted = magnitude(z) + _TAIL_KNEE
     return _mills(1 / shifted) / shifted
 
 
-@jax.jit
-def tail(z: Array) -> Positive:
+def _numpy_tail(z: np.ndarray) -> WithLog:
+    left = -np.abs(z)
+    p = special.ndtr(left)
+
+    def log_p() -> np.ndarray:
+        underflows = p < np.finfo(p.dtype).tiny
+        # The function for far tails takes three times as long.
+        return np.where(underflows, special.log_ndtr(left), np.log(p)) if underflows.any() else np.log(p)
+
+    return WithLog.lazily(z, p, log_p)
+
+
+@fused_with(on_numpy=_numpy_tail)
+def tail(z: Array) -> WithLog:
     """Φ(-|z|)."""
     scaled = scaled_tail(z)
-    return Positive(jnp.exp(-z * z / 2) * scaled, log(scaled) - z * z / 2)
+    return WithLog(xp.exp(-z * z / 2) * scaled, xp.log(scaled) - z * z / 2)
 
 
-@jax.jit
+@fused_with(on_numpy=lambda log_p: -special.ndtri_exp(log_p))
 def tail_quantile(log_p: Array) -> Array:
     """The z >= 0 at which Φ(-z) = p, for p up to 1/2."""
-    s = jnp.sqrt(-2 * log_p)
-    log_s = log(-2 * log_p) / 2
-    return (-2 * log_p - log_s - _gap(1 / (jnp.minimum(log_s, 9) + _QUANTILE_KNEE))) / s
+    s = xp.sqrt(-2 * log_p)
+    log_s = xp.log(-2 * log_p) / 2
+    return (-2 * log_p - log_s - _gap(1 / (xp.minimum(log_s, 9) + _QUANTILE_KNEE))) / s
 
 
-@jax.jit
+@fused
 def cdf(z: Array) -> Array:
     p = tail(z).value
-    return jnp.where(z < 0, p, 1 - p)
+    return xp.where(z < 0, p, 1 - p)
 
 
 def signed(lower: Array, log_tail: Array) -> Array:
     """The score whose smaller tail, the `lower` one or not, has the given log-probability."""
-    return jnp.where(lower, -1, 1) * tail_quantile(log_tail)
+    return xp.where(lower, -1.0, 1.0) * tail_quantile(log_tail)
 
 
-@jax.jit
+@fused
 def from_log_neg_log(log_x: Array) -> Array:
     """The score of p = exp(-x)."""
-    x = jnp.exp(jnp.minimum(log_x, 2 * math.log(2 * far())))
+    x = xp.exp(xp.minimum(log_x, 2 * math.log(2 * max_score())))
     lower = x > LOG_2
-    return signed(lower, jnp.where(lower, -x, log_x + log(exprel_near_zero(jnp.where(lower, 0, -x)))))
+    return signed(lower, xp.where(lower, -x, log_x + xp.log(exprel_near_zero(xp.where(lower, 0, -x)))))
 
 
+@fused_with(on_numpy=xp.clip, static=(1, 2))
 def _inward(p: Array, low: float, high: float) -> Array:
-    """`jnp.clip` whose slope at an end is 1, not 1/2."""
-    return jnp.where(p < low, low, jnp.where(p > high, high, p))
+    """A clip whose slope at an end is 1, not 1/2."""
+    return xp.where(p < low, low, xp.where(p > high, high, p))
 
 
-def _usable() -> tuple[float, float]:
+def usable_range() -> tuple[float, float]:
+    """The least and the greatest u that the working precision holds strictly inside (0, 1)."""
     info = np.finfo(float_type())
     return float(info.tiny), 1 - float(info.epsneg)
 
 
-@jax.jit
+@fused
 def from_unit(u: Array) -> Array:
     """Φ⁻¹(u), with 0 and 1 moved inward, and NaN outside [0, 1]."""
-    u = jnp.asarray(u, float_type())
-    inside = _inward(u, *_usable())
-    z = signed(inside < 0.5, log(jnp.where(inside < 0.5, inside, 1 - inside)))
-    return jnp.where((u >= 0) & (u <= 1), z, jnp.nan)
+    inside = _inward(u, *usable_range())
+    z = signed(inside < 0.5, xp.log(xp.where(inside < 0.5, inside, 1 - inside)))
+    return xp.where((u >= 0) & (u <= 1), z, np.nan)
 
 
 def to_unit(z: Array) -> Array:
     """Φ(z), strictly between 0 and 1."""
-    return _inward(cdf(z), *_usable())
-
-
-def checked_rows(data: Any, width: int | None, scale: Scale) -> tuple[Any, bool]:
-    """Users' copula-scale rows in the working precision, and whether they are scores.
-
-    float32 rounds 1 - 1e-9 to 1, so wider u crosses over as scores, which hold both tails.
-    """
-    if is_normal(scale):
-        rows = as_rows(data, width, "u")
-        if not is_traced(rows):
-            refuse_infinities(data, rows, "u")
-        return rows.astype(float_type(), copy=False), True
-    u = as_unit_rows(data, width)
-    if is_traced(u) or u.dtype.kind != "f" or u.dtype.itemsize <= float_type().itemsize:
-        return u.astype(float_type(), copy=False), False
-    return _host_scores(u).astype(float_type()), True
-
-
-def checked_shards(data: Any, width: int | None, scale: Scale) -> tuple[Array, bool]:
-    """`checked_rows` for a sharded array, which stays where it is."""
-    with jax.set_mesh(mesh_for(data)):
-        fits = data.ndim and data.size and width in (None, data.shape[-1])
-        if not (fits and fetch(_in_range(data, is_normal(scale)))):
-            checked_rows(data, width, scale)  # Gathers the rows, to name the culprit.
-        return data.astype(float_type()), is_normal(scale)
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _in_range(data: Array, are_scores: bool) -> Array:
-    return ~jnp.any(jnp.isinf(data) if are_scores else (data < 0) | (data > 1))
-
-
-def _host_scores(u: np.ndarray) -> np.ndarray:
-    low, high = _usable()
-    return special.ndtri(np.where(u == 0, low, np.where(u == 1, high, u.astype(float))))
+    return _inward(cdf(z), *usable_range())
 
 
 def as_scores(rows: Array, are_scores: bool) -> Array:
@@ -153,93 +123,71 @@ def as_scores(rows: Array, are_scores: bool) -> Array:
     return saturate(rows) if are_scores else from_unit(rows)
 
 
-def far() -> float:
+def max_score() -> float:
     """The score that stands for infinity. Its square is finite, so it is safe in any arithmetic."""
-    return 2.0 ** (int(0.3 * np.finfo(float_type()).maxexp))
+    return _MAX_SCORES[float_type().itemsize]
 
 
 def log_or_far(p: Array) -> Array:
     """log(p), with 0 as far out as a score goes, and a finite gradient there."""
-    return jnp.where(p > 0, log(jnp.where(p > 0, p, 1)), -(far() ** 2))
+    return xp.where(p > 0, xp.log(xp.where(p > 0, p, 1)), -(max_score() ** 2))
 
 
 def saturate(z: Array) -> Array:
     """Scores can grow geometrically from tree to tree; stop them before their squares overflow."""
-    return _inward(z, -far(), far())
+    return _inward(z, -max_score(), max_score())
 
 
-@jax.jit
+@fused
 def from_tails(log_below: Array, log_above: Array) -> Array:
     """The score with these probabilities on its two sides. They need not sum to 1."""
-    logit = once(log_below - log_above)
+    logit = fusion_barrier(log_below - log_above)
     return saturate(signed(logit < 0, -magnitude(logit) - softplus(-magnitude(logit)).value))
 
 
 def log_total(log_below: Array, log_above: Array) -> Array:
     """log(below + above). Beside `from_tails` it costs nothing."""
-    logit = once(log_below - log_above)
-    return jnp.where(logit < 0, log_above, log_below) + softplus(-magnitude(logit)).value
+    logit = fusion_barrier(log_below - log_above)
+    return xp.where(logit < 0, log_above, log_below) + softplus(-magnitude(logit)).value
 
 
-@jax.jit
+@fused
 def log_cdf(z: Array) -> Array:
     p = tail(z)
-    return jnp.where(z < 0, p.log, -p.value * log1prel(-p.value))
+    return xp.where(z < 0, p.log, -p.value * log1prel(-p.value))
 
 
-class Span(NamedTuple):
-    """The scores of F(x-) and F(x), which are equal unless x is an atom. `far()` stands for infinity."""
+class ScoreInterval(NamedTuple):
+    """The scores of F(x-) and F(x), which are equal unless x is an atom. `max_score()` stands for infinity."""
 
     low: Any
     high: Any
 
-    def signed(self, sign: Array) -> "Span":
-        return Span(jnp.where(sign > 0, self.low, -self.high), jnp.where(sign > 0, self.high, -self.low))
-
-
-def checked_spans(u: Any, lower: Any, width: int | None, scale: Scale) -> Span:
-    """Users' copula-scale rows and their left limits, as scores."""
-    read = as_rows if is_normal(scale) else as_unit_rows
-    high, low = read(u, width, "u"), read(lower, width, "lower")
-    if low.shape != high.shape:
-        raise ValueError(f"lower must have the shape of u, {high.shape}, but has shape {low.shape}.")
-    xp: Any = jnp if is_traced(low, high) else np
-    if xp is np and (low > high).any():
-        *row, column = np.argwhere(low > high)[0].tolist()
-        raise ValueError(
-            f"lower exceeds u in column {column} of row {', '.join(map(str, row)) or 0}. It must hold F(x-), "
-            "which is F(x) where a variable is continuous, and less at an atom."
+    def signed(self, sign: Array) -> "ScoreInterval":
+        return ScoreInterval(
+            xp.where(sign > 0, self.low, -self.high), xp.where(sign > 0, self.high, -self.low)
         )
-    invalid, atom = ~(low <= high), low < high
-    if not is_normal(scale):
-        convert = from_unit if xp is jnp else _host_scores
-        low, high = (
-            xp.where(atom & (ends == end), infinity, convert(xp.where(atom & (ends == end), 0.5, ends)))
-            for ends, end, infinity in ((low, 0, -far()), (high, 1, far()))
-        )
-    return Span(
-        *(xp.where(invalid, np.nan, xp.clip(z, -far(), far())).astype(float_type()) for z in (low, high))
-    )
 
 
-@jax.jit
-def log_mass(span: Span) -> Array:
-    """The log-probability of a span, measured from the nearer tail so that it does not cancel."""
-    mirrored = once(span.low + span.high) > 0
-    start, end = (log_cdf(jnp.where(mirrored, -a, b)) for a, b in (span[::-1], span))
-    drop = jnp.maximum(end - start, np.finfo(end.dtype).tiny ** 0.4)
-    return end + log(drop * exprel(-drop))
+@fused
+def log_mass(span: ScoreInterval) -> Array:
+    """The log-probability of an interval, measured from the nearer tail so that it does not cancel."""
+    mirrored = fusion_barrier(span.low + span.high) > 0
+    start, end = (log_cdf(xp.where(mirrored, -a, b)) for a, b in (span[::-1], span))
+    drop = xp.maximum(end - start, np.finfo(end.dtype).tiny ** 0.4)
+    return end + xp.log(drop * exprel(-drop))
 
 
-def confined(z: Array, span: Span) -> Array:
-    """z, moved into the span. Where that is a point, it has the point's gradient."""
-    xp = array_module()
+def confined(z: Array, span: ScoreInterval) -> Array:
+    """z, moved into the interval. Where that is a point, it has the point's gradient."""
     return xp.where(z <= span.low, span.low, xp.where(z >= span.high, span.high, z))
 
 
-@jax.jit
-def within(span: Span, p: Array) -> Array:
-    """The quantile of a standard normal that is cut to the span, at the probability whose score is p."""
+@fused
+def within(span: ScoreInterval, p: Array) -> Array:
+    """The quantile of a standard normal that is cut to the interval, at the probability whose score is p."""
+    if certainly(span.low == span.high):
+        return span.high + 0 * p
     sides = (
         log_cdf(sign * end) + log_cdf(weight * p)
         for sign in (1, -1)
@@ -251,29 +199,61 @@ def within(span: Span, p: Array) -> Array:
 
 def from_log(log_p: Array) -> Array:
     """The score of p."""
-    return from_log_neg_log(log(jnp.maximum(-log_p, np.finfo(log_p.dtype).tiny)))
+    return from_log_neg_log(xp.log(xp.maximum(-log_p, np.finfo(log_p.dtype).tiny)))
 
 
-class Score(NamedTuple):
-    """A point u of (0, 1) on every scale that a family's formulas use. Compilation drops the rest."""
+class Score(Deferred):
+    """A point u of (0, 1) on every scale that a family's formulas use.
+
+    Attributes:
+        z: The normal score Φ⁻¹(u).
+        u: The point itself.
+        below: -log(u), with its own logarithm.
+        above: -log(1 - u), with its own logarithm.
+    """
 
     z: Array
     u: Array
-    below: Positive  # -log(u)
-    above: Positive  # -log(1 - u)
+    below: WithLog
+    above: WithLog
 
     @staticmethod
-    @jax.jit
+    @fused
     def of(z: Array) -> "Score":
-        # Past this score, differences of log-probabilities have no digit left.
-        reach = float(jnp.finfo(z.dtype).eps) ** -0.5
-        log_p = tail(_inward(z, -reach, reach)).log
-        outer, inner = Positive(-log_p, log(-log_p)), neg_log1m(log_p)
-        return Score(
-            z, cdf(_inward(z, -reach, reach)), select(z < 0, outer, inner), select(z < 0, inner, outer)
+        @functools.cache
+        def smaller_tail() -> WithLog:
+            # Past this score, differences of log-probabilities have no digit left.
+            reach = float(np.finfo(z.dtype).eps) ** -0.5
+            return tail(_inward(z, -reach, reach))
+
+        @functools.cache
+        def neg_logs() -> tuple[WithLog, WithLog]:
+            """Of the smaller tail, and of the larger."""
+            log_p = smaller_tail().log
+            return WithLog.lazily(z, -log_p, lambda: xp.log(-log_p)), neg_log1m(log_p)
+
+        return Score.lazily(
+            z,
+            z,
+            lambda: xp.where(z < 0, smaller_tail().value, 1 - smaller_tail().value),
+            lambda: select(z < 0, *neg_logs()),
+            lambda: select(z >= 0, *neg_logs()),
         )
 
     def sides(self, flipped: Any = False) -> tuple[Array, Array]:
         """u and 1 - u, each exact where it is small; the other way round where `flipped`."""
-        low, high = jnp.exp(-self.below.value), jnp.exp(-self.above.value)
-        return jnp.where(flipped, high, low), jnp.where(flipped, low, high)
+        low = xp.exp(-self.below.value)
+        high = xp.exp(-self.above.value)
+        return xp.where(flipped, high, low), xp.where(flipped, low, high)
+
+
+class Conditioned(Deferred):
+    """What a pair copula says of its second variable given its first. It unpacks as a tuple does.
+
+    Attributes:
+        log_prob: The copula's log-density.
+        score: The normal score of the h-function.
+    """
+
+    log_prob: Array
+    score: Array

@@ -1,11 +1,14 @@
 """Roots of increasing functions, elementwise, with implicit gradients."""
 
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+from jaxcop.core import xp
+from jaxcop.core.primitives import stop_gradient, while_loop
 
 # Enough to double out to 1e12 and then bisect to the last bit.
 _MAX_STEPS = 140
@@ -16,8 +19,8 @@ class _Search(NamedTuple):
     low: Array
     high: Array
     last_move: Array
-    done: Array
-    steps: Array
+    done: Any
+    steps: Any
 
 
 def solve_increasing(residual: Callable[[Array], tuple[Array, Array]], guess: Array) -> Array:
@@ -26,32 +29,29 @@ def solve_increasing(residual: Callable[[Array], tuple[Array, Array]], guess: Ar
     The value should be on a scale where 1 is a large miss. Gradients of any order come from the implicit
     function theorem, not from the iterations.
     """
-    eps = jnp.finfo(guess.dtype).eps
+    eps = float(np.finfo(guess.dtype).eps)
 
     def step(search: _Search) -> _Search:
         x = search.x
         value, slope = residual(x)
-        low, high = jnp.where(value < 0, x, search.low), jnp.where(value < 0, search.high, x)
-        reach = 4 + jnp.abs(x)
-        move = jnp.where(slope > 0, jnp.clip(-value / slope, -reach, reach), -jnp.sign(value) * reach)
+        low, high = xp.where(value < 0, x, search.low), xp.where(value < 0, search.high, x)
+        reach = 4 + xp.abs(x)
+        move = xp.where(slope > 0, xp.clip(-value / slope, -reach, reach), -xp.sign(value) * reach)
         # Newton's next error is the square of this one.
-        close = ~(jnp.abs(value) > jnp.sqrt(eps)) | (jnp.abs(move) < eps * reach)
-        stalled = (x + move <= low) | (x + move >= high) | (jnp.abs(move) > 0.7 * search.last_move)
-        move = jnp.where(stalled & ~close & (high - low < jnp.inf), (low + high) / 2 - x, move)
+        close = ~(xp.abs(value) > math.sqrt(eps)) | (xp.abs(move) < eps * reach)
+        stalled = (x + move <= low) | (x + move >= high) | (xp.abs(move) > 0.7 * search.last_move)
+        move = xp.where(stalled & ~close & (high - low < np.inf), (low + high) / 2 - x, move)
         done = search.done | close | (high - low < eps * reach)
-        return _Search(jnp.where(search.done, x, x + move), low, high, jnp.abs(move), done, search.steps + 1)
+        return _Search(xp.where(search.done, x, x + move), low, high, xp.abs(move), done, search.steps + 1)
 
-    def solve(_: Callable[[Array], Array], x: Array) -> Array:
-        far = jnp.full_like(x, jnp.inf)
-        start = _Search(x, -far, far, far, jnp.zeros(x.shape, bool), jnp.zeros((), int))
-        return lax.while_loop(lambda s: ~s.done.all() & (s.steps < _MAX_STEPS), step, start).x
+    def solve(_: object, x: Array) -> Array:
+        far = xp.full_like(x, np.inf)
+        start = _Search(x, -far, far, far, np.zeros(x.shape, bool), np.int32(0))
+        return while_loop(lambda s: ~s.done.all() & (s.steps < _MAX_STEPS), step, start).x
 
     def divide(linear: Callable[[Array], Array], y: Array) -> Array:
-        return y / linear(jnp.ones_like(y))
+        return y / linear(xp.ones_like(y))
 
-    return lax.custom_root(lambda x: residual(x)[0], lax.stop_gradient(guess), solve, divide)
-
-
-def with_slope(function: Callable[[Array], Array]) -> Callable[[Array], tuple[Array, Array]]:
-    """Pair an elementwise function with its derivative."""
-    return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))
+    if not xp.on_jax(guess):
+        return solve(None, guess)
+    return lax.custom_root(lambda x: residual(x)[0], stop_gradient(guess), solve, divide)

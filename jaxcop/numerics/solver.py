@@ -1,20 +1,34 @@
-"""Maximum likelihood for a few bounded parameters, through Optax. Pure, so it runs under `jit` and `vmap`."""
+"""Minimise a negative log-likelihood over a few bounded parameters. Pure, so it runs on every executor."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-import optax
-from jax import Array, lax
+import numpy as np
+from jax import Array
+
+from jaxcop.core import xp
+from jaxcop.core.primitives import while_loop
+
+if TYPE_CHECKING:
+    from optax import GradientTransformation
 
 # Steps allowed to the default optimiser, which seldom needs ten, and to a first-order one.
-_NEWTON_STEPS, _OTHER_STEPS = 60, 2000
-Box = tuple[Array, Array]
+_NEWTON_STEPS = 60
+_OTHER_STEPS = 2000
+# A BFGS update needs a curvature along the last step of at least this share of the one that it expected.
+_LEAST_SECANT = 0.01
+
+type Optimizer = GradientTransformation
+
+
+class Box(NamedTuple):
+    low: np.ndarray
+    high: np.ndarray
 
 
 class Evaluation(NamedTuple):
-    """The mean negative log-likelihood at x, its gradient, and the mean outer product of the rows' scores."""
+    """The mean negative log-likelihood at x, its gradient, and the mean outer product of the rows' gradients."""
 
     x: Array
     value: Array
@@ -22,55 +36,109 @@ class Evaluation(NamedTuple):
     curvature: Array
 
 
+class Solution(NamedTuple):
+    """The best point visited. Its `shortfall`, about how much further the value could fall, is the status."""
+
+    x: Array
+    value: Array
+    shortfall: Array
+
+
+class _Method(NamedTuple):
+    """`propose(here, state)` gives the next point, the next state, and the gain still promised at `here`."""
+
+    state: Any
+    propose: Callable[[Evaluation, Any], tuple[Array, Any, Array]]
+    most_steps: int
+
+
 def _newton_step(at: Evaluation, box: Box) -> Array:
     """The step over those coordinates that no bound holds back."""
-    free = ~(((at.x <= box[0]) & (at.gradient > 0)) | ((at.x >= box[1]) & (at.gradient < 0)))
+    free = ~(((at.x <= box.low) & (at.gradient > 0)) | ((at.x >= box.high) & (at.gradient < 0)))
     # The ridge covers parameters that have no effect, such as Tawn's psi at independence.
-    ridge = jnp.where(free, 1e-6 * jnp.diagonal(at.curvature) + 1e-9, 1)
-    matrix = jnp.where(free & free[:, None], at.curvature, 0) + jnp.diag(ridge)
-    gradient = jnp.where(free, at.gradient, 0)
-    return -gradient / matrix[0] if len(gradient) == 1 else -jnp.linalg.solve(matrix, gradient)
+    ridge = xp.where(free, 1e-6 * at.curvature.diagonal() + 1e-9, 1)
+    matrix = xp.where(free & free[:, None], at.curvature, 0) + xp.diag(ridge)
+    gradient = xp.where(free, at.gradient, 0)
+    return -gradient / matrix[0] if len(gradient) == 1 else -xp.solve(matrix, gradient)
 
 
-def shortfall(at: Evaluation, box: Box) -> Array:
-    """About how much further the value could fall."""
-    return jnp.abs(jnp.sum(_newton_step(at, box) * at.gradient)) / 2
+def _promised(newton_step: Array, at: Evaluation) -> Array:
+    return abs(newton_step * at.gradient).sum() / 2
 
 
 def _improves(new: Array, old: Array) -> Array:
     """Near the optimum the gradient still points the way when values differ by rounding alone."""
-    return new < old + 8 * jnp.finfo(new.dtype).eps * (1 + jnp.abs(new))
+    return new < old + 8 * np.finfo(new.dtype).eps * (1 + abs(new))
 
 
-def _choose(condition: Array, chosen: Any, other: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
+def _choose(condition: Array, chosen: Evaluation, other: Evaluation) -> Evaluation:
+    return Evaluation(*(xp.where(condition, a, b) for a, b in zip(chosen, other, strict=True)))
 
 
 def _unvisited(x: Array) -> Evaluation:
-    return Evaluation(x, jnp.array(jnp.inf, x.dtype), jnp.zeros_like(x), jnp.eye(len(x), dtype=x.dtype))
+    return Evaluation(x, xp.full_like(x[0], np.inf), xp.zeros_like(x), xp.diag(xp.ones_like(x)))
 
 
-def quasi_newton(box: Box) -> optax.GradientTransformationExtraArgs:
-    """BFGS in a box, started from the scores' outer product. It backs off from a point that is worse."""
+def _quasi_newton(start: Array, box: Box) -> _Method:
+    """BFGS in a box, started from the gradients' outer product. It backs off from a point that is worse."""
 
-    def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Array, Any]:
-        gradient, (best, reach) = updates, state
-        moved, change = params - best.x, gradient - best.gradient
-        pushed = jnp.sum(best.curvature * moved, axis=-1)
-        secant, expected = jnp.sum(moved * change), jnp.sum(moved * pushed)
-        updated = best.curvature + jnp.outer(change, change) / secant - jnp.outer(pushed, pushed) / expected
-        curvature = jnp.where(secant > 0.01 * expected, updated, extra["curvature"])
-        here = Evaluation(params, extra["value"], gradient, curvature)
-        better = _improves(here.value, best.value) & jnp.isfinite(curvature).all()
-        best = _choose(better, here, best)
-        reach = jnp.where(better, jnp.minimum(4 * reach, 1), jnp.abs(moved).max() / 3)
+    def propose(here: Evaluation, state: tuple[Evaluation, Array]) -> tuple[Array, Any, Array]:
+        best, radius = state
+        moved = here.x - best.x
+        change = here.gradient - best.gradient
+        pushed = (best.curvature * moved).sum(axis=-1)
+        secant = (moved * change).sum()
+        expected = (moved * pushed).sum()
+        updated = best.curvature + change[:, None] * change / secant - pushed[:, None] * pushed / expected
+        curvature = xp.where(secant > _LEAST_SECANT * expected, updated, here.curvature)
+
+        better = _improves(here.value, best.value) & xp.isfinite(curvature).all()
+        best = _choose(better, here._replace(curvature=curvature), best)
+        radius = xp.where(better, xp.minimum(4 * radius, 1), abs(moved).max() / 3)
         step = _newton_step(best, box)
-        return best.x + step * jnp.minimum(1, reach / (jnp.abs(step).max() + 1e-30)) - params, (best, reach)
+        following = xp.clip(best.x + step * xp.minimum(1, radius / (abs(step).max() + 1e-30)), *box)
+        # This is a better Newton step than the outer product gives.
+        return following, (best, radius), _promised(following - here.x, here)
 
-    def init(params: Any) -> Any:
-        return _unvisited(params), jnp.ones((), params.dtype)
+    return _Method((_unvisited(start), xp.ones_like(start[0])), propose, _NEWTON_STEPS)
 
-    return optax.GradientTransformationExtraArgs(init, update)
+
+def _through_optax(
+    optimizer: Optimizer, evaluate: Callable[[Array], Evaluation], start: Array, box: Box
+) -> _Method:
+    """A user's optimiser, on JAX alone."""
+    import optax
+
+    solver = optax.with_extra_args_support(optimizer)
+
+    @jax.custom_jvp
+    def value_fn(x: Array) -> Array:
+        return evaluate(xp.clip(x, *box)).value
+
+    @value_fn.defjvp
+    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        at = evaluate(xp.clip(primals[0], *box))
+        return at.value, xp.sum(at.gradient * tangents[0])
+
+    def propose(here: Evaluation, state: tuple[Array, Any]) -> tuple[Array, Any, Array]:
+        lowest, inner = state
+        extra = {"value": here.value, "grad": here.gradient, "value_fn": value_fn}
+        updates, inner = solver.update(here.gradient, inner, here.x, **extra)
+        following = xp.clip(optax.apply_updates(here.x, updates), *box)
+        # Only the best point so far may end the search.
+        better = _improves(here.value, lowest)
+        promised = xp.where(better, _promised(_newton_step(here, box), here), np.inf)
+        return following, (xp.where(better, here.value, lowest), inner), promised
+
+    return _Method((_unvisited(start).value, solver.init(start)), propose, _OTHER_STEPS)
+
+
+class _Progress(NamedTuple):
+    x: Array
+    state: Any
+    best: Evaluation
+    steps: Any
+    done: Any
 
 
 def minimise(
@@ -78,37 +146,25 @@ def minimise(
     start: Array,
     box: Box,
     tolerance: Array,
-    optimizer: optax.GradientTransformation | None = None,
-) -> Evaluation:
-    """The best point visited, once a Newton step promises to gain less than `tolerance`."""
-    solver = quasi_newton(box) if optimizer is None else optax.with_extra_args_support(optimizer)
-    limit = _NEWTON_STEPS if optimizer is None else _OTHER_STEPS
-    tolerance = jnp.maximum(tolerance, 0.01 * jnp.finfo(start.dtype).eps)
+    optimizer: Optimizer | None = None,
+) -> Solution:
+    """Search from `start` until a Newton step promises to gain less than `tolerance`."""
+    method = (
+        _quasi_newton(start, box) if optimizer is None else _through_optax(optimizer, evaluate, start, box)
+    )
+    tolerance = xp.maximum(tolerance, 0.01 * np.finfo(start.dtype).eps)
 
-    @jax.custom_jvp
-    def value_fn(x: Array) -> Array:
-        return evaluate(jnp.clip(x, *box)).value
+    def step(progress: _Progress) -> _Progress:
+        here = evaluate(progress.x)
+        following, state, promised = method.propose(here, progress.state)
+        best = _choose(_improves(here.value, progress.best.value), here, progress.best)
+        done = ~(promised > tolerance)
+        return _Progress(following, state, best, progress.steps + 1, done)
 
-    @value_fn.defjvp
-    def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
-        at = evaluate(jnp.clip(primals[0], *box))
-        return at.value, jnp.sum(at.gradient * tangents[0])
+    def goes_on(progress: _Progress) -> Array:
+        return ~progress.done & (progress.steps < method.most_steps)
 
-    def step(carry: Any) -> Any:
-        x, state, best, count, _ = carry
-        here = evaluate(x)
-        extra = (
-            {"curvature": here.curvature}
-            if optimizer is None
-            else {"grad": here.gradient, "value_fn": value_fn}
-        )
-        updates, state = solver.update(here.gradient, state, x, value=here.value, **extra)
-        moved = jnp.clip(optax.apply_updates(x, updates), *box)  # pyright: ignore[reportArgumentType]
-        better = _improves(here.value, best.value)
-        # The default optimiser's own step is a better Newton step than the outer product gives.
-        newton = moved - x if optimizer is None else _newton_step(here, box)
-        done = (better | (optimizer is None)) & ~(jnp.sum(jnp.abs(newton * here.gradient)) > 2 * tolerance)
-        return moved, state, _choose(better, here, best), count + 1, done
-
-    carry = start, solver.init(start), _unvisited(start), 0, False
-    return lax.while_loop(lambda carry: ~carry[4] & (carry[3] < limit), step, carry)[2]
+    best = while_loop(
+        goes_on, step, _Progress(start, method.state, _unvisited(start), np.int32(0), np.False_)
+    ).best
+    return Solution(best.x, best.value, abs((_newton_step(best, box) * best.gradient).sum()) / 2)

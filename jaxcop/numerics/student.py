@@ -7,17 +7,19 @@ For one df they collapse to a polynomial, so a row costs a few nanoseconds, wher
 """
 
 import functools
+import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.polynomial import chebyshev, legendre
 from numpy.polynomial.polynomial import polyder
 from scipy import special
 
-from jaxcop.numerics.elementary import approximation, exprel, horner, log, log1prel, once
+from jaxcop.core import xp
+from jaxcop.core.primitives import fused, fused_with, fusion_barrier, stop_gradient
+from jaxcop.numerics.elementary import approximation, exprel, horner, log1prel
 from jaxcop.numerics.normal import host_mills
 
 _Q_KNEE, _L_KNEE = 16.0, 1.4
@@ -69,70 +71,76 @@ def _table(from_normal: bool, terms: tuple[int, int]) -> np.ndarray:
     return series
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _surface(from_normal: bool, x_order: int, y_order: int, x: Array, y: Array) -> Array:
+def _evaluate_table(from_normal: bool, x_order: int, y_order: int, x: Array, y: Array) -> Array:
     """The table's polynomial in x and y, differentiated so many times in each."""
     table = _table(from_normal, _TERMS[x.dtype == np.float64])
-    table = polyder(polyder(table, x_order, axis=0), y_order, axis=1).astype(x.dtype)
+    if x_order or y_order:
+        table = polyder(polyder(table, x_order, axis=0), y_order, axis=1)
     powers = y[..., None] ** np.arange(table.shape[1], dtype=x.dtype)
-    return once(horner(jnp.unstack(jnp.matmul(powers, table.T, precision="highest"), axis=-1), x))
+    coefficients = xp.matmul(powers, table.T.astype(x.dtype))
+    return fusion_barrier(horner(xp.unstack(coefficients, axis=-1), x))
 
 
-@_surface.defjvp
+_traced_surface = jax.custom_jvp(
+    jax.jit(_evaluate_table, static_argnums=(0, 1, 2)), nondiff_argnums=(0, 1, 2)
+)
+_surface = xp.either(_evaluate_table, _traced_surface)
+
+
+@_traced_surface.defjvp
 def _surface_jvp(from_normal: bool, i: int, j: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
     along_x, along_y = _surface(from_normal, i + 1, j, *primals), _surface(from_normal, i, j + 1, *primals)
     return _surface(from_normal, i, j, *primals), along_x * tangents[0] + along_y * tangents[1]
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@fused_with(static=(2,))
 def _relative_gap(known: Array, df: Array, from_normal: bool) -> Array:
     """(w² - z²) / known², where `known` is z or w."""
     x = known**2 / (df * _Q_KNEE)
-    ratio = jnp.where(x < 1, log1prel(jnp.where(x < 1, x, 1)), log(1 + x) / jnp.where(x < 1, 1, x))
-    level = jnp.minimum(x * ratio, _L_MAX)
+    ratio = xp.where(x < 1, log1prel(xp.where(x < 1, x, 1)), xp.log(1 + x) / xp.where(x < 1, 1, x))
+    level = xp.minimum(x * ratio, _L_MAX)
     variable = 2 * (1 + _L_KNEE / _L_MAX) * level / (level + _L_KNEE) - 1
     return _surface(from_normal, 0, 0, variable, 2 / df - 1) * ratio / (df * _Q_KNEE)
 
 
 def from_normal(z: Array, df: Array) -> Array:
     """The w with the same cdf as the normal score `z`."""
-    return z * jnp.sqrt(1 + _relative_gap(z, df, True))
+    return z * xp.sqrt(1 + _relative_gap(z, df, True))
 
 
-@jax.jit
+@fused
 def signed_root(m: Array, k: Array) -> Array:
     """sign(m) sqrt(log(1 + m² exp(k))), smooth through m = 0."""
-    cap = 0.4 * jnp.log(jnp.finfo(m.dtype).max)
-    r = m * jnp.exp(jnp.minimum(k, cap) / 2)
+    cap = 0.4 * math.log(np.finfo(m.dtype).max)
+    r = m * xp.exp(xp.minimum(k, cap) / 2)
     near = r * r < 1
-    square = jnp.where(near, log1prel(jnp.where(near, r * r, 0)), log(1 + r * r) + jnp.maximum(k - cap, 0))
-    return jnp.where(near, r, jnp.sign(r)) * jnp.sqrt(square)
+    square = xp.where(near, log1prel(xp.where(near, r * r, 0)), xp.log(1 + r * r) + xp.maximum(k - cap, 0))
+    return xp.where(near, r, xp.sign(r)) * xp.sqrt(square)
 
 
-@jax.jit
+@fused
 def polar(z: Array, df: Array) -> tuple[Array, Array]:
     """q = log(1 + x² / df), and x / sqrt(df + x²), for the t quantile x of a score."""
-    root = from_normal(z, df) * jax.lax.rsqrt(df)
-    return root**2, root * jnp.sqrt(exprel(-(root**2)))
+    root = from_normal(z, df) * xp.rsqrt(df)
+    return root**2, root * xp.sqrt(exprel(-(root**2)))
 
 
 def root_of(x: Array, df: Array) -> Array:
     """The signed root of q, for any finite x."""
-    size = jax.lax.stop_gradient(jnp.maximum(jnp.abs(x), 1))
-    return signed_root(x / size * jax.lax.rsqrt(df), 2 * log(size))
+    size = stop_gradient(xp.maximum(xp.abs(x), 1))
+    return signed_root(x / size * xp.rsqrt(df), 2 * xp.log(size))
 
 
 def score(root: Array, df: Array) -> Array:
     """The normal score at a signed root of q."""
-    return to_normal(root * jnp.sqrt(df), df)
+    return to_normal(root * xp.sqrt(df), df)
 
 
 def quantile(z: Array, df: Array) -> Array:
     q, sine = polar(z, df)
-    return sine * jnp.sqrt(df) * jnp.exp(q / 2)
+    return sine * xp.sqrt(df) * xp.exp(q / 2)
 
 
 def to_normal(w: Array, df: Array) -> Array:
     """The normal score with the same cdf as `w`."""
-    return w * jnp.sqrt(1 - _relative_gap(w, df, False))
+    return w * xp.sqrt(1 - _relative_gap(w, df, False))

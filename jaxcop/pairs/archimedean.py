@@ -1,18 +1,20 @@
 """Archimedean copulas with rotations: Clayton, Gumbel and Joe."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
-from jaxcop.base.module import Leaf
-from jaxcop.base.parameters import around, at_least, parameter
+from jaxcop.core import xp
+from jaxcop.core.module import Leaf
+from jaxcop.core.parameters import around, at_least, parameter
+from jaxcop.core.primitives import with_slope
 from jaxcop.numerics import normal
-from jaxcop.numerics.logspace import Positive, Term, log1p_over, log_expm1, log_exprel, log_sum, softplus
-from jaxcop.numerics.normal import Score
+from jaxcop.numerics.logspace import Term, WithLog, log1p_over, log_expm1, log_exprel, log_sum, softplus
+from jaxcop.numerics.normal import Conditioned, Score
 from jaxcop.numerics.quadrature import normal_rule, weighted_sum
-from jaxcop.numerics.roots import solve_increasing, with_slope
+from jaxcop.numerics.roots import solve_increasing
 from jaxcop.pairs.generators import Generated, exponential, joe, logarithm, power
 from jaxcop.pairs.rotatable import Rotatable, unrotated
 
@@ -22,14 +24,16 @@ class Archimedean(Rotatable):
 
     _strength = "theta"
 
+    @abstractmethod
     def _generator(self, u: Score) -> Generated:
-        raise NotImplementedError
+        """φ at u, composed of the links in `generators`."""
 
-    def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
+    def _conditional(self, a: Score, b: Score) -> Conditioned:
         second = self._generator(b)
         growth = self._generator(a).grow(second.value)
-        log_hazard = log_sum(growth.hazard)
-        return second.log_slope + growth.log_bend - jnp.exp(log_hazard), normal.from_log_neg_log(log_hazard)
+        log_neg_log_h = log_sum(growth.neg_log_h)
+        log_prob = second.log_slope + growth.log_psi_ratio - xp.exp(log_neg_log_h)
+        return Conditioned.lazily(log_prob, log_prob, lambda: normal.from_log_neg_log(log_neg_log_h))
 
     def _log_deficit(self, a: Score, b: Score) -> Array:
         return self._generator(a).grow(self._generator(b).value).log_deficit()
@@ -40,24 +44,24 @@ class Archimedean(Rotatable):
         def integrand(z: Array) -> Array:
             u = Score.of(z)
             generated = self._generator(u)
-            return 4 * (u.u * u.below.value - jnp.exp(generated.value.log - generated.log_slope))
+            return 4 * (u.u * u.below.value - xp.exp(generated.value.log - generated.log_slope))
 
-        return weighted_sum(integrand, *normal_rule(0.04, 6.5))
+        return weighted_sum(integrand, *normal_rule(0.04, 6.5), like=self._validity())
 
 
-def _solve_hazard(hazard: Callable[[Positive], list[Term]], p: Score, log_guess: Array) -> Positive:
-    """The positive number whose `hazard` sums to -log p: far cheaper than the general inverse."""
-    residual = with_slope(lambda t: log_sum(hazard(Positive.from_log(t))) - p.below.log)
-    return Positive.from_log(solve_increasing(residual, log_guess))
+def _solve_neg_log_h(neg_log_h: Callable[[WithLog], list[Term]], p: Score, log_guess: Array) -> WithLog:
+    """The positive number whose terms `neg_log_h` sum to -log p: far cheaper than the general inverse."""
+    residual = with_slope(lambda t: log_sum(neg_log_h(WithLog.from_log(t))) - p.below.log)
+    return WithLog.from_log(solve_increasing(residual, log_guess))
 
 
 def lower_tail(theta: Array) -> Array:
     """2^(-1 / theta), and 0 at theta = 0."""
-    return jnp.exp2(-1 / jnp.maximum(theta, 1e-4))
+    return xp.exp2(-1 / xp.maximum(theta, 1e-4))
 
 
 def upper_tail(theta: Array) -> Array:
-    return 2 - jnp.exp2(1 / theta)
+    return 2 - xp.exp2(1 / theta)
 
 
 class Clayton(Archimedean):
@@ -94,10 +98,10 @@ class Gumbel(Archimedean):
         """With x = -log u and d = log(-log C / x), solve -log p = x (exp(d) - 1) + (theta - 1) d."""
         x, bend = a.below, self.theta - 1
         linear = p.below.log - log_sum([(1.0, x.log), (bend, 0.0)])
-        d = _solve_hazard(
+        d = _solve_neg_log_h(
             lambda d: [(1.0, x.log + log_expm1(d)), (bend, d.log)],
             p,
-            jnp.minimum(linear, softplus(p.below.log - x.log).log),
+            xp.minimum(linear, softplus(p.below.log - x.log).log),
         )
         return normal.from_log_neg_log(x.log + log_expm1(d.scaled(self.theta)) / self.theta)
 
@@ -123,10 +127,10 @@ class Joe(Archimedean):
         """
         share, log_k = 1 / self.theta, -self.theta * a.above.value
         linear = p.below.log - log_sum([(1 - share, 0.0), (share, log_k)])
-        s = _solve_hazard(
+        s = _solve_neg_log_h(
             lambda s: [(1 - share, s.log), (share, softplus(log_k + log_expm1(s)).log)],
             p,
-            jnp.minimum(linear, log_sum([(1.0, p.below.log), (1.0, a.above.log)])),
+            xp.minimum(linear, log_sum([(1.0, p.below.log), (1.0, a.above.log)])),
         )
         return -normal.from_log_neg_log(softplus(-log_k - log_expm1(s)).scaled(share).log)
 

@@ -1,23 +1,30 @@
 """The interface of pair copulas, and what a family must supply."""
 
-import functools
+import math
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcop.base.family import Family
-from jaxcop.base.inputs import Scale, as_key, is_normal
-from jaxcop.base.runtime import cast, in_chunks, is_eager, is_traced
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced, to_device, to_host
+from jaxcop.core.family import Family
+from jaxcop.core.inputs import Scale, as_key, is_normal
+from jaxcop.execution import costs
+from jaxcop.execution.executor import Formula
+from jaxcop.execution.maps import map_rows, map_values, run
+from jaxcop.execution.memory import sample_shape
+from jaxcop.execution.noise import random_noise
 from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Score, Span
+from jaxcop.numerics.normal import Conditioned, Score, ScoreInterval
 from jaxcop.numerics.roots import solve_increasing
-from jaxcop.numerics.sampling import random_scores
-from jaxcop.pairs import measures, spans
+from jaxcop.numerics.scale import checked_intervals, checked_rows
+from jaxcop.pairs import measures
+from jaxcop.pairs.intervals import Rule, averaged, diagonal_ridge, full_nodes
 from jaxcop.pairs.oriented import Oriented, orientation
 
 
@@ -37,25 +44,25 @@ class PairCopula(Family):
     # The rotations that a fit tries.
     _rotations: ClassVar[tuple[int, ...]] = (0,)
 
-    def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
-        """The log-density, and the normal score of `b` given `a`."""
-        raise NotImplementedError
+    @abstractmethod
+    def _conditional(self, a: Score, b: Score) -> Conditioned:
+        """The log-density, and the normal score of `b` given `a`. A tuple of the two will do."""
 
     def _inverse(self, a: Score, p: Score) -> Array:
         """The b whose score given `a` is `p`."""
-        shape = jnp.broadcast_shapes(a.z.shape, p.z.shape, self.batch_shape)
-        return invert(lambda b: self._conditional(a, b), p.z, jnp.broadcast_to(a.z, shape))
+        shape = np.broadcast_shapes(a.z.shape, p.z.shape, self.batch_shape)
+        return invert(lambda b: self._conditional(a, b), p.z, xp.broadcast_to(a.z, shape))
 
-    def _averaged(self, a: Span, b: Score, nodes: Any) -> tuple[Array, Array]:
-        """`_conditional`, given that the first score is in a span."""
-        return spans.averaged(self, a, b, nodes)
+    def _averaged(self, a: ScoreInterval, b: Score, rule: Rule) -> Conditioned:
+        """`_conditional`, given that the first score is in an interval."""
+        return averaged(self, a, b, rule)
 
     def _ridge(self, b: Score) -> tuple[Array, Array]:
         """About where the first score lies given `b`, and how widely. Quadrature puts its nodes there."""
-        return spans.diagonal_ridge(self, b)
+        return diagonal_ridge(self, b)
 
-    def _averaged_inverse(self, a: Span, p: Score, nodes: int) -> Array:
-        return invert(lambda b: self._averaged(a, b, nodes), p.z, p.z)
+    def _averaged_inverse(self, a: ScoreInterval, p: Score, rule: Rule) -> Array:
+        return invert(lambda b: self._averaged(a, b, rule), p.z, p.z)
 
     def _cdf(self, oriented: Oriented, z1: Array, z2: Array) -> Array:
         return oriented.integrated_cdf(z1, z2)
@@ -85,18 +92,13 @@ class PairCopula(Family):
     def _tails(self) -> tuple[Any, Any]:
         return 0.0, 0.0
 
-    @classmethod
-    def _example(cls) -> Self:
-        """A stack of one member, for its shapes."""
-        return cls._unchecked(**dict.fromkeys(cls._parameters(), np.ones(1)))._rotated(0)
-
     def _member(self, index: int) -> Self:
         """One pair of a stack, whose last batch axis runs over its edges."""
-        leaves = {name: getattr(self, name) for name in self._children}
-        at = {name: (..., index, *[slice(None)] * self._own_axes.get(name, 0)) for name in leaves}
-        if is_traced(leaves):
-            return self._replace(**{name: leaf[at[name]] for name, leaf in leaves.items()})
-        return self._replace(**{n: jax.device_put(np.asarray(leaf)[at[n]]) for n, leaf in leaves.items()})
+
+        def entry(name: str) -> Array:
+            return to_host(getattr(self, name))[(..., index, *[slice(None)] * self._own_axes.get(name, 0))]
+
+        return self._replace(**to_device({name: entry(name) for name in self._children}))
 
     def _rotated(self, rotation: int) -> Self:
         return self
@@ -109,8 +111,8 @@ class PairCopula(Family):
         """The log-density. With left limits `lower`, the log of the probability over the atoms' widths."""
         if lower is None:
             return self._evaluate("log_prob", u, scale)
-        rows = normal.checked_spans(u, lower, 2, scale)
-        return self._on_spans(rows, reverse=_are_points(rows, 1))[0]
+        rows = checked_intervals(u, lower, 2, scale)
+        return to_device(self._on_intervals(rows, reverse=_are_points(rows, 1))[0])
 
     def cdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """P(U1 <= u1, U2 <= u2)."""
@@ -134,7 +136,9 @@ class PairCopula(Family):
 
     def sample(self, key: Array, n: int, *, scale: Scale = "uniform") -> Array:
         """Draws of shape `(n, *batch_shape, 2)`, differentiable in the parameters."""
-        return _sample(self._oriented(), as_key(key), self._draws(n), is_normal(scale))
+        shape = sample_shape(n, self.batch_shape)
+        noise = tuple(random_noise(as_key(key), (2, *shape)))
+        return to_device(map_rows(Formula(_sample, is_normal(scale)), self._oriented(), noise, shape))
 
     def transpose(self) -> Self:
         """The copula of (U2, U1)."""
@@ -142,16 +146,16 @@ class PairCopula(Family):
 
     def tau(self) -> Array:
         """Kendall's tau."""
-        return self._sign * _measure("_tau", self._rotated(0))
+        return self._measured("_tau", self._sign)
 
     def spearman(self) -> Array:
         """Spearman's rank correlation."""
-        return self._sign * _measure("_spearman", self._rotated(0))
+        return self._measured("_spearman", self._sign)
 
     def tail_dependence(self) -> tuple[Array, Array]:
         """The coefficients in the lower-left and the upper-right corner."""
-        lower, upper = _measure("_tails", self._rotated(0))
-        return {0: (lower, upper), 180: (upper, lower)}.get(self._rotation, (0 * lower, 0 * upper))
+        lower, upper = self._measured("_tails", 1 if self._sign > 0 else 0)
+        return (upper, lower) if self._rotation == 180 else (lower, upper)
 
     @classmethod
     def from_tau(cls, tau: ArrayLike, **others: Any) -> Self:
@@ -173,78 +177,71 @@ class PairCopula(Family):
     def _oriented(self, reverse: bool = False) -> Oriented:
         return Oriented(self._rotated(0), *orientation(np.array(self._rotation), np.array(reverse)))
 
+    def _measured(self, method: str, factor: int) -> Any:
+        load = math.prod(self.batch_shape) * costs.CALIBRATION / 8
+        return to_device(run(Formula(_measure, method), self._rotated(0), float(factor), load=load))
+
     def _evaluate(self, method: str, u: ArrayLike, scale: Scale, reverse: bool = False) -> Array:
-        rows, are_scores = normal.checked_rows(u, 2, scale)
-        shape = self._broadcast_rows(rows.shape[:-1])
-        function = functools.partial(
-            _evaluate, method, are_scores, is_normal(scale), self._oriented(reverse), reverse
-        )
-        if not is_eager() or self.batch_shape:
-            return function(rows)
-        return jax.device_put(in_chunks(function, rows.reshape(-1, 2)).reshape(shape))
+        rows, are_scores = checked_rows(u, 2, scale)
+        self._broadcast_rows(rows.shape[:-1])
+        formula = Formula(_evaluate, method, are_scores, is_normal(scale))
+        ordered = rows[..., ::-1] if reverse else rows
+        return to_device(map_rows(formula, self._oriented(reverse), ordered, rows.shape[:-1]))
 
     def _hfunc(self, u: ArrayLike, lower: ArrayLike | None, scale: Scale, reverse: bool) -> Array:
         if lower is None:
             return self._evaluate("forward", u, scale, reverse)
-        z = self._on_spans(normal.checked_spans(u, lower, 2, scale), reverse)[1].high
-        return z if is_normal(scale) else normal.cdf(z)
+        z = self._on_intervals(checked_intervals(u, lower, 2, scale), reverse)[1].high
+        return to_device(z if is_normal(scale) else map_values(normal.cdf, z))
 
-    def _on_spans(self, rows: Span, reverse: bool) -> tuple[Array, Span]:
-        self._broadcast_rows(rows.high.shape[:-1])
-        rows = Span(*(ends[..., ::-1] for ends in rows)) if reverse else rows
-        return _evaluate_spans(
-            1 if _are_points(rows, 0) else spans.full_nodes(), self._oriented(reverse), rows
-        )
+    def _on_intervals(self, rows: ScoreInterval, reverse: bool) -> tuple[Array, ScoreInterval]:
+        shape = rows.high.shape[:-1]
+        self._broadcast_rows(shape)
+        if reverse:
+            rows = ScoreInterval(*(ends[..., ::-1] for ends in rows))
+        nodes = 1 if _are_points(rows, 0) else full_nodes()
+        return map_rows(Formula(_evaluate_intervals, nodes), self._oriented(reverse), rows, shape, 2 * nodes)
 
     def _describe(self) -> list[str]:
         return super()._describe() + ([f"rotation={self._rotation}"] if self._rotation else [])
 
 
-def _are_points(rows: Span, column: int) -> bool:
+def _are_points(rows: ScoreInterval, column: int) -> bool:
     return not is_traced(rows) and not (rows.low[..., column] < rows.high[..., column]).any()
 
 
-def invert(conditional: Callable[[Score], tuple[Array, Array]], p: Array, guess: Array) -> Array:
+def invert(conditional: Callable[[Score], Conditioned], p: Array, guess: Array) -> Array:
     """The score whose conditional score is p."""
 
     def residual(z: Array) -> tuple[Array, Array]:
         log_prob, h = conditional(Score.of(z))
-        return h - p, jnp.exp(log_prob + (h - z) * (h + z) / 2)
+        return h - p, xp.exp(log_prob + (h - z) * (h + z) / 2)
 
     return solve_increasing(residual, guess)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _evaluate_spans(nodes: int, oriented: Oriented, rows: Span) -> tuple[Array, Span]:
-    missing = jnp.isnan(rows.high).any(axis=-1)
-    a, b = (Span(*(jnp.where(missing, 0, ends[..., side]) for ends in rows)) for side in (0, 1))
-    log_prob, given = cast(oriented).between(a, b, nodes)
-    spoiled = jnp.where(missing, jnp.nan, oriented.validity())
-    return log_prob * spoiled, Span(given.low * spoiled, given.high * spoiled)
+def _evaluate_intervals(nodes: int, oriented: Oriented, rows: ScoreInterval) -> tuple[Array, ScoreInterval]:
+    missing = xp.isnan(rows.high).any(axis=-1)
+    a, b = (ScoreInterval(*(xp.where(missing, 0, ends[..., side]) for ends in rows)) for side in (0, 1))
+    log_prob, given = oriented.between(a, b, Rule(nodes))
+    validity = xp.where(missing, np.nan, oriented.validity())
+    return log_prob * validity, ScoreInterval(given.low * validity, given.high * validity)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _evaluate(
-    method: str, are_scores: bool, gives_scores: bool, oriented: Oriented, reverse: Any, rows: Array
-) -> Array:
-    first, second = jnp.unstack(rows, axis=-1)
-    ordered = (jnp.where(reverse, *both) for both in ((second, first), (first, second)))
-    scores = [normal.as_scores(column, are_scores) for column in ordered]
+def _evaluate(method: str, are_scores: bool, gives_scores: bool, oriented: Oriented, rows: Array) -> Array:
+    scores = [normal.as_scores(column, are_scores) for column in xp.unstack(rows, axis=-1)]
     # Missing values are replaced before any arithmetic, or they would reach the parameters' gradient.
-    missing = jnp.isnan(scores[0] + scores[1])
-    result = getattr(cast(oriented), method)(*(jnp.where(missing, 0, z) for z in scores))
+    missing = xp.isnan(scores[0] + scores[1])
+    result = getattr(oriented, method)(*(xp.where(missing, 0, z) for z in scores))
     if not gives_scores and method in ("forward", "inverse"):
         result = normal.cdf(result) if method == "forward" else normal.to_unit(result)
-    return jnp.where(missing, jnp.nan, result) * oriented.validity()
+    return xp.where(missing, np.nan, result) * oriented.validity()
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _sample(oriented: Oriented, key: Array, shape: tuple[int, ...], gives_scores: bool) -> Array:
-    first, noise = random_scores(key, (2, *shape))
-    draws = jnp.stack([first, cast(oriented).inverse(first, noise)], axis=-1)
+def _sample(gives_scores: bool, oriented: Oriented, noise: tuple[Array, Array]) -> Array:
+    draws = xp.stack([noise[0], oriented.inverse(*noise)], axis=-1)
     return (draws if gives_scores else normal.to_unit(draws)) * oriented.validity()[..., None]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _measure(method: str, pair: PairCopula) -> Any:
-    return jax.tree.map(lambda value: value * pair._validity(), getattr(cast(pair), method)())
+def _measure(method: str, pair: PairCopula, factor: Array) -> Any:
+    return jax.tree.map(lambda value: factor * value * pair._validity(), getattr(pair, method)())

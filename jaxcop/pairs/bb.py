@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
-from jaxcop.base.module import Leaf
-from jaxcop.base.parameters import Interval, around, at_least, parameter
-from jaxcop.numerics.logspace import Positive, complement, log1mexp, log_sum, softplus
+from jaxcop.core import xp
+from jaxcop.core.module import Leaf
+from jaxcop.core.parameters import Interval, around, at_least, parameter
+from jaxcop.numerics.logspace import WithLog, complement, log1mexp, log_sum, softplus
 from jaxcop.numerics.normal import Score
 from jaxcop.pairs.archimedean import Archimedean, lower_tail, upper_tail
 from jaxcop.pairs.generators import Generated, exponential, joe, logarithm, power
@@ -67,17 +67,17 @@ class BB8(Archimedean):
     rotation: int = unrotated()
 
     def _generator(self, u: Score) -> Generated:
-        shrink = -jnp.log(self.delta)
-        below = Positive(u.below.value + shrink, log_sum([(1.0, u.below.log), (shrink, 0.0)]))
+        shrink = -xp.log(self.delta)
+        below = WithLog(u.below.value + shrink, log_sum([(1.0, u.below.log), (shrink, 0.0)]))
         above = complement(below)
         inner = joe(below, above, self.theta)
         # The difference is log(1 + (1 - delta u)^theta (1 - r^theta) / exp(-inner)), where
         # r = (1 - delta) / (1 - delta u) is 0 at delta = 1.
-        gap = jnp.where(self.delta < 1, 1 - self.delta, 1)
-        neg_log_r = softplus(-shrink - jnp.log(gap) - u.above.value)
-        log_rest = jnp.where(self.delta < 1, log1mexp(neg_log_r.scaled(self.theta)), 0)
+        gap = xp.where(self.delta < 1, 1 - self.delta, 1)
+        neg_log_r = softplus(-shrink - xp.log(gap) - u.above.value)
+        log_rest = xp.where(self.delta < 1, log1mexp(neg_log_r.scaled(self.theta)), 0)
         value = softplus(inner.value.value - self.theta * above.value + log_rest)
         return Generated(value, inner.log_slope - shrink, inner.grow)
 
     def _tails(self) -> tuple[Any, Any]:
-        return 0.0, jnp.where(self.delta < 1, 0, upper_tail(self.theta))
+        return 0.0, xp.where(self.delta < 1, 0, upper_tail(self.theta))

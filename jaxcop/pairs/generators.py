@@ -8,13 +8,13 @@ nearby values, so h and 1 - h both keep their relative accuracy.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
-from jaxcop.numerics.elementary import LOG_2, log
+from jaxcop.core import xp
+from jaxcop.numerics.elementary import LOG_2
 from jaxcop.numerics.logspace import (
-    Positive,
     Term,
+    WithLog,
     complement,
     log1mexp,
     log1p_over,
@@ -30,17 +30,17 @@ from jaxcop.numerics.normal import Score
 class Growth(NamedTuple):
     """What follows when ψ's argument grows from φ(u) to φ(u) + dt."""
 
-    hazard: list[Term]  # They sum to -log h = log ψ'(φ(u)) / ψ'(φ(u) + dt).
-    log_bend: Any  # log(-ψ'' / ψ') at φ(u) + dt.
+    neg_log_h: list[Term]  # They sum to -log h = log ψ'(φ(u)) / ψ'(φ(u) + dt).
+    log_psi_ratio: Any  # log(-ψ'' / ψ') at φ(u) + dt.
     log_deficit: Callable[[], Array]  # log(-log(C / u)); only the cdf pays for it.
 
 
 class Generated(NamedTuple):
     """A generator at a point u."""
 
-    value: Positive  # φ(u)
+    value: WithLog  # φ(u)
     log_slope: Array  # log |φ'(u)|
-    grow: Callable[[Positive], Growth]
+    grow: Callable[[WithLog], Growth]
 
 
 def logarithm(u: Score) -> Generated:
@@ -52,49 +52,49 @@ def power(inner: Generated, delta: Array) -> Generated:
     """φ^delta."""
     s = inner.value
 
-    def grow(dt: Positive) -> Growth:
+    def grow(dt: WithLog) -> Growth:
         stretch = softplus(dt.log - delta * s.log).scaled(1 / delta)  # log((s + ds) / s)
-        growth = inner.grow(Positive.from_log(s.log + log_expm1(stretch)))
+        growth = inner.grow(WithLog.from_log(s.log + log_expm1(stretch)))
         log_end = s.log + stretch.value
-        bend = log_sum([(1.0, growth.log_bend), (delta - 1, -log_end)])
-        hazard = [*growth.hazard, (delta - 1, stretch.log)]
-        return Growth(hazard, bend - jnp.log(delta) - (delta - 1) * log_end, growth.log_deficit)
+        log_psi_ratio = log_sum([(1.0, growth.log_psi_ratio), (delta - 1, -log_end)])
+        neg_log_h = [*growth.neg_log_h, (delta - 1, stretch.log)]
+        return Growth(neg_log_h, log_psi_ratio - xp.log(delta) - (delta - 1) * log_end, growth.log_deficit)
 
-    log_slope = inner.log_slope + jnp.log(delta) + (delta - 1) * s.log
-    return Generated(Positive.from_log(delta * s.log), log_slope, grow)
+    log_slope = inner.log_slope + xp.log(delta) + (delta - 1) * s.log
+    return Generated(WithLog.from_log(delta * s.log), log_slope, grow)
 
 
 def exponential(inner: Generated, theta: Array) -> Generated:
     """(exp(theta φ) - 1) / theta."""
     s = inner.value
 
-    def grow(dt: Positive) -> Growth:
+    def grow(dt: WithLog) -> Growth:
         ds = log1p_over(dt.log - theta * s.value, theta)
         growth = inner.grow(ds)
-        bend = log_sum([(1.0, growth.log_bend), (theta, 0.0)]) - theta * (s.value + ds.value)
-        return Growth([*growth.hazard, (theta, ds.log)], bend, growth.log_deficit)
+        log_psi_ratio = log_sum([(1.0, growth.log_psi_ratio), (theta, 0.0)]) - theta * (s.value + ds.value)
+        return Growth([*growth.neg_log_h, (theta, ds.log)], log_psi_ratio, growth.log_deficit)
 
-    value = Positive.from_log(s.log + log_exprel(theta * s.value))
+    value = WithLog.from_log(s.log + log_exprel(theta * s.value))
     return Generated(value, inner.log_slope + theta * s.value, grow)
 
 
-def joe(below: Positive, above: Positive, theta: Array) -> Generated:
+def joe(below: WithLog, above: WithLog, theta: Array) -> Generated:
     """φ(u) = -log(1 - (1 - u)^theta), from -log(u) and -log(1 - u)."""
     powered = above.scaled(theta)
     t = complement(powered)
 
-    def grow(dt: Positive) -> Growth:
+    def grow(dt: WithLog) -> Growth:
         # The growth of log(1 - exp(-t)), which starts from theta log(1 - u).
         rise = softplus(powered.value - t.value + log1mexp(dt))
-        bend = log_sum([(1 - 1 / theta, powered.value - rise.value), (1 / theta, 0.0)])
+        log_psi_ratio = log_sum([(1 - 1 / theta, powered.value - rise.value), (1 / theta, 0.0)])
 
         def log_deficit() -> Array:
             log_lost = below.value - above.value + log_expm1(rise.scaled(1 / theta))  # log(1 - C / u)
             near = log_lost < -LOG_2
-            end = Positive(t.value + dt.value, jnp.logaddexp(t.log, dt.log))
+            end = WithLog(t.value + dt.value, xp.logaddexp(t.log, dt.log))
             far = complement(complement(end).scaled(1 / theta)).value - below.value
-            return jnp.where(near, neg_log1m(jnp.where(near, log_lost, -1)).log, log(jnp.where(near, 1, far)))
+            return xp.where(near, neg_log1m(xp.where(near, log_lost, -1)).log, xp.log(xp.where(near, 1, far)))
 
-        return Growth([(1.0, dt.log), (1 - 1 / theta, rise.log)], bend, log_deficit)
+        return Growth([(1.0, dt.log), (1 - 1 / theta, rise.log)], log_psi_ratio, log_deficit)
 
-    return Generated(t, jnp.log(theta) - (theta - 1) * above.value + t.value, grow)
+    return Generated(t, xp.log(theta) - (theta - 1) * above.value + t.value, grow)

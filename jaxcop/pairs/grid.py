@@ -8,21 +8,20 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import special
 
-from jaxcop.base.family import total
-from jaxcop.base.module import Leaf
-from jaxcop.base.parameters import Interval, at_least
-from jaxcop.base.runtime import float_type
+from jaxcop.core import xp
+from jaxcop.core.family import total
+from jaxcop.core.module import Leaf
+from jaxcop.core.parameters import Interval, at_least
+from jaxcop.core.primitives import certainly, fori_loop, fusion_barrier, read
 from jaxcop.numerics import normal
-from jaxcop.numerics.binning import read
-from jaxcop.numerics.elementary import log, magnitude, once
-from jaxcop.numerics.normal import Score, Span
+from jaxcop.numerics.elementary import magnitude
+from jaxcop.numerics.normal import Conditioned, Score, ScoreInterval
 from jaxcop.pairs.base import PairCopula
+from jaxcop.pairs.intervals import Rule
 from jaxcop.pairs.oriented import Oriented
 
 if TYPE_CHECKING:
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 
 # Past this score the density is constant to the last bit, so probabilities are scaled, not computed.
 _FLAT = 9.0
-_matmul = functools.partial(jnp.matmul, precision="highest")
 # Given the first variable, a reader of the `_lines` at a column plus each of some offsets.
 _Section = Callable[..., list[Array]]
 
@@ -73,7 +71,7 @@ def _take(table: Any, index: Array, *offsets: int) -> Sequence[Array]:
     of that scalar code.
     """
     shifts = np.reshape(np.array(offsets, np.int32), (-1, *[1] * index.ndim))
-    return jnp.unstack(once(read(jnp.ravel(table), index + shifts)))
+    return xp.unstack(fusion_barrier(read(xp.ravel(table), index + shifts)))
 
 
 class GridCopula(PairCopula):
@@ -104,16 +102,16 @@ class GridCopula(PairCopula):
 
     @classmethod
     def _of(cls, estimate: "Estimate", dof: Array, size: int) -> Self:
-        axis = knots(size, cls._reach, float_type())
+        axis = knots(size, cls._reach, estimate.binned.dtype)
         return cls._unchecked(grid=with_uniform_margins(estimate.on(axis), axis.masses), dof=dof)
 
     def _free(self, grids: bool) -> dict[str, Array]:
-        return {"grid": jnp.log(self.grid + np.finfo(self.grid.dtype).tiny)} if grids else {}
+        return {"grid": xp.log(self.grid + np.finfo(self.grid.dtype).tiny)} if grids else {}
 
     def _from_free(self, free: dict[str, Array]) -> Self:
         if not free:
             return self
-        values = jnp.exp(jnp.clip(free["grid"], -40, 20))
+        values = xp.exp(xp.clip(free["grid"], -40, 20))
         return self._replace(grid=with_uniform_margins(values, self._knots.masses))
 
     @property
@@ -122,26 +120,24 @@ class GridCopula(PairCopula):
 
     @property
     def _knots(self) -> Knots:
-        return knots(self.grid.shape[-1], self._reach, float_type())
+        return knots(self.grid.shape[-1], self._reach, self.grid.dtype)
 
     def _locate(self, z: Array) -> _Place:
         """Measured from the nearer end of (0, 1), so that both tails keep their digits."""
         if self.batch_shape:
             raise ValueError("These are many kernel copulas at once. Evaluate them with jax.vmap.")
         size, u = len(self.grid), self._knots.u
-        depth = jnp.minimum(magnitude(z), _FLAT)
-        cell = jnp.clip((self._reach - depth) * ((size - 1) / (2 * self._reach)), 0, size - 2).astype(
-            np.int32
-        )
+        depth = xp.minimum(magnitude(z), _FLAT)
+        cell = xp.clip((self._reach - depth) * ((size - 1) / (2 * self._reach)), 0, size - 2).astype(np.int32)
         p = normal.tail(depth).value
         (outer, inner), lower = _take(u, cell, 0, 1), z < 0
-        return _Place(jnp.where(lower, cell, size - 2 - cell), *_ordered(lower, p - outer, inner - p))
+        return _Place(xp.where(lower, cell, size - 2 - cell), *_ordered(lower, p - outer, inner - p))
 
     def _lines(self) -> Array:
         """For each knot of the first axis, three lists end to end: the density, the mass below and above."""
         below = self._knots.below
         grid = self.grid + float(np.finfo(self.grid.dtype).tiny) ** 0.4  # A zero would have no logarithm.
-        return jnp.concatenate([grid, _matmul(grid, np.c_[below, below[::-1, ::-1]])], axis=1)
+        return xp.concatenate([grid, xp.matmul(grid, np.c_[below, below[::-1, ::-1]])], axis=1)
 
     def _section(self, a: Score) -> _Section:
         row, left, right = self._locate(a.z)
@@ -154,27 +150,27 @@ class GridCopula(PairCopula):
 
         return at
 
-    def _mean_section(self, a: Span) -> _Section:
+    def _mean_section(self, a: ScoreInterval) -> _Section:
         """The exact mean of the sections across a span: part of a cell, whole cells, and part of another."""
         first, last, size, axis = self._locate(a.low), self._locate(a.high), len(self.grid), self._knots
         same, whole = first.cell == last.cell, last.cell > first.cell + 1
         lengths = (
-            jnp.where(same, 1, first.right + np.finfo(axis.u.dtype).tiny ** 0.5),
-            jnp.where(same, 0, last.left),
+            xp.where(same, 1, first.right + np.finfo(axis.u.dtype).tiny ** 0.5),
+            xp.where(same, 0, last.left),
         )
         shares = (
-            (first.left + jnp.where(same, last.left, first.left + first.right))
+            (first.left + xp.where(same, last.left, first.left + first.right))
             / (2 * (first.left + first.right)),
             last.left / (2 * (last.left + last.right)),
         )
         # Running integrals from both ends, so that the whole cells are a difference of the smaller ones.
         lines = self._lines()
-        table = jnp.concatenate([lines, _matmul(np.r_[axis.below.T, axis.below[::-1, ::-1].T], lines)])
+        table = xp.concatenate([lines, xp.matmul(np.r_[axis.below.T, axis.below[::-1, ::-1].T], lines)])
         outer = np.r_[axis.u, axis.u[::-1]]
 
         def whole_cells(starts: Sequence[Array], ends: Sequence[Array]) -> Array:
-            inner = jnp.where(ends[0] < starts[1], ends[0] - starts[0], starts[1] - ends[1])
-            return jnp.where(whole, jnp.maximum(inner, 0), 0)
+            inner = xp.where(ends[0] < starts[1], ends[0] - starts[0], starts[1] - ends[1])
+            return xp.where(whole, xp.maximum(inner, 0), 0)
 
         width = sum(lengths) + whole_cells(
             _take(outer, first.cell + 1, 0, size), _take(outer, last.cell, 0, size)
@@ -201,93 +197,100 @@ class GridCopula(PairCopula):
 
         return at
 
-    def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
+    def _conditional(self, a: Score, b: Score) -> Conditioned:
         return self._along(self._section(a), b)
 
     def _inverse(self, a: Score, p: Score) -> Array:
         return self._back_along(self._section(a), p)
 
-    def _averaged(self, a: Span, b: Score, nodes: Any) -> tuple[Array, Array]:
+    def _averaged(self, a: ScoreInterval, b: Score, rule: Rule) -> Conditioned:
         return self._along(self._mean_section(a), b)
 
-    def _averaged_inverse(self, a: Span, p: Score, nodes: int) -> Array:
+    def _averaged_inverse(self, a: ScoreInterval, p: Score, rule: Rule) -> Array:
         return self._back_along(self._mean_section(a), p)
 
-    def _along(self, at: _Section, b: Score) -> tuple[Array, Array]:
+    def _along(self, at: _Section, b: Score) -> Conditioned:
         size, (cell, left, right) = len(self.grid), self._locate(b.z)
         start, end, before, after = at(cell, 0, 1, size, 2 * size + 1)
         density = (start * right + end * left) / (left + right)
         below = before + left * (start + density) / 2
         above = after + right * (end + density) / 2
-        lower = once(below - above) < 0
-        log_tail = log(jnp.where(lower, below, above) / (below + above)) + _beyond(b.z)
-        return log(density), normal.signed(lower, log_tail)
+
+        def score() -> Array:
+            lower = fusion_barrier(below - above) < 0
+            return normal.signed(
+                lower, xp.log(xp.where(lower, below, above) / (below + above)) + _beyond(b.z)
+            )
+
+        return Conditioned.lazily(density, lambda: xp.log(density), score)
 
     def _back_along(self, at: _Section, p: Score) -> Array:
         size, lower = len(self.grid), p.z < 0
 
         def mass_column(count: Array) -> Array:
             """Work inward from the end that p is nearer to, `count` knots."""
-            return jnp.where(lower, size + count, 3 * size - 1 - count)
+            return xp.where(lower, size + count, 3 * size - 1 - count)
 
-        target = once(normal.tail(jnp.minimum(magnitude(p.z), _FLAT)).value * at(2 * size, 0)[0])
+        target = fusion_barrier(normal.tail(xp.minimum(magnitude(p.z), _FLAT)).value * at(2 * size, 0)[0])
 
         def halve(bit: Array, cell: Array) -> Array:
-            further = jnp.minimum(cell + (top >> bit).astype(np.int32), size - 2)
-            return jnp.where(at(mass_column(further), 0)[0] <= target, further, cell)
+            further = xp.minimum(cell + (top >> bit).astype(np.int32), size - 2)
+            return xp.where(at(mass_column(further), 0)[0] <= target, further, cell)
 
         bits = (size - 2).bit_length()
         top = 2 ** (bits - 1)
-        cell = jax.lax.fori_loop(0, bits, halve, jnp.zeros(target.shape, np.int32))
+        cell = fori_loop(0, bits, halve, xp.zeros_like(target, np.int32))
         rest = target - at(mass_column(cell), 0)[0]
-        start, end = _ordered(lower, *at(jnp.where(lower, cell, size - 2 - cell), 0, 1))
+        start, end = _ordered(lower, *at(xp.where(lower, cell, size - 2 - cell), 0, 1))
         axis = self._knots
         width, outside, opposite = _take(
             np.r_[axis.widths, axis.u[:-1], axis.u[-2::-1]], cell, 0, size - 1, 2 * size - 2
         )
-        density = jnp.sqrt(
-            jnp.maximum(start**2 + 2 * rest * (end - start) / width, jnp.minimum(start, end) ** 2)
+        density = xp.sqrt(
+            xp.maximum(start**2 + 2 * rest * (end - start) / width, xp.minimum(start, end) ** 2)
         )
         into = 2 * rest / (start + density)
         behind = outside + into
-        ahead = opposite + jnp.maximum(width - into, 1e-7 * width)
-        near = once(behind - ahead) < 0
-        return normal.signed(near == lower, log(jnp.where(near, behind, ahead)) + _beyond(p.z))
+        ahead = opposite + xp.maximum(width - into, 1e-7 * width)
+        near = fusion_barrier(behind - ahead) < 0
+        return normal.signed(near == lower, xp.log(xp.where(near, behind, ahead)) + _beyond(p.z))
 
     def _cdf(self, oriented: Oriented, z1: Array, z2: Array) -> Array:
         def integrals(z: Array) -> Array:
             cell, left, right = (part[..., None] for part in self._locate(z))
             hat, moved = np.arange(len(self.grid), dtype=np.int32) - cell, left**2 / (left + right) / 2
-            within = jnp.where(hat == 0, left - moved, jnp.where(hat == 1, moved, 0))
-            whole = jnp.asarray(self._knots.below.T)[cell[..., 0]]
-            return (whole + within) * jnp.exp(_beyond(jnp.minimum(z, 0)))[..., None]
+            within = xp.where(hat == 0, left - moved, xp.where(hat == 1, moved, 0))
+            whole = read(self._knots.below.T, cell[..., 0])
+            return (whole + within) * xp.exp(_beyond(xp.minimum(z, 0)))[..., None]
 
         facing = oriented.facing()
         assert isinstance(facing, GridCopula)
-        return jnp.sum(_matmul(integrals(z1), facing.grid) * integrals(z2), axis=-1)
+        return xp.sum(xp.matmul(integrals(z1), facing.grid) * integrals(z2), axis=-1)
 
     def _transposed(self) -> Self:
-        return self._replace(grid=jnp.swapaxes(self.grid, -1, -2))
+        return self._replace(grid=xp.swapaxes(self.grid, -1, -2))
 
     def _tau(self) -> Array:
         overlap = _moments(self._knots)[0]
-        return 4 * jnp.sum(_matmul(self.grid, overlap) * _matmul(overlap, self.grid), (-2, -1)) - 1
+        return 4 * xp.sum(xp.matmul(self.grid, overlap) * xp.matmul(overlap, self.grid), (-2, -1)) - 1
 
     def _spearman(self) -> Array:
         centred = _moments(self._knots)[1]
-        return 12 * _matmul(_matmul(self.grid, centred), centred)
+        return 12 * xp.matmul(xp.matmul(self.grid, centred), centred)
 
     def _describe(self) -> list[str]:
         return [f"grid=<array of shape {np.shape(self.grid)}>", *self._shown("dof")]
 
 
 def _ordered(keep: Array, first: Array, second: Array) -> tuple[Array, Array]:
-    return jnp.where(keep, first, second), jnp.where(keep, second, first)
+    return xp.where(keep, first, second), xp.where(keep, second, first)
 
 
 def _beyond(z: Array) -> Array:
     """The log of the factor by which the tail at z is smaller than the tail at `_FLAT`."""
-    return jnp.where(magnitude(z) > _FLAT, normal.tail(z).log - float(special.log_ndtr(-_FLAT)), 0)
+    if certainly(magnitude(z) <= _FLAT):
+        return xp.zeros_like(z)
+    return xp.where(magnitude(z) > _FLAT, normal.tail(z).log - float(special.log_ndtr(-_FLAT)), 0)
 
 
 def _moments(axis: Knots) -> tuple[np.ndarray, np.ndarray]:
@@ -312,25 +315,25 @@ def with_uniform_margins(values: Array, masses: np.ndarray) -> Array:
     """
 
     def margins(rows: Array, columns: Array) -> tuple[Array, Array]:
-        by_row = _matmul(values, (columns * masses)[..., None])[..., 0]
-        return rows * by_row, columns * _matmul((rows * masses)[..., None, :], values)[..., 0, :]
+        by_row = xp.matmul(values, (columns * masses)[..., None])[..., 0]
+        return rows * by_row, columns * xp.matmul((rows * masses)[..., None, :], values)[..., 0, :]
 
     def step(_: Any, scales: tuple[Array, Array]) -> tuple[Array, Array]:
         by_row, by_column = margins(*scales)
         # Powers above 1/2 hasten the slow modes; at 1, scaling both sides at once would oscillate.
         return scales[0] * _three_quarters(1 / by_row), scales[1] * _three_quarters(1 / by_column)
 
-    scales = jax.lax.fori_loop(0, 16, step, (jnp.ones(values.shape[:-1], values.dtype),) * 2)
+    scales = fori_loop(0, 16, step, (xp.ones_like(values[..., 0]),) * 2)
     slack = float(np.finfo(values.dtype).eps) ** 0.5 * 0.03 + 1e-6
     rows, columns = (
-        scale * 2 / (1 + margin + jnp.sqrt((margin - 1) ** 2 + slack**2))
+        scale * 2 / (1 + margin + xp.sqrt((margin - 1) ** 2 + slack**2))
         for scale, margin in zip(scales, margins(*scales), strict=True)
     )
-    short_rows, short_columns = (jnp.maximum(1 - margin, 1e-3 * slack) for margin in margins(rows, columns))
-    missing = jnp.sum((short_rows + short_columns) * masses, axis=-1)[..., None, None] / 2
+    short_rows, short_columns = (xp.maximum(1 - margin, 1e-3 * slack) for margin in margins(rows, columns))
+    missing = xp.sum((short_rows + short_columns) * masses, axis=-1)[..., None, None] / 2
     added = short_rows[..., None] * short_columns[..., None, :] / missing
     return values * (rows[..., None] * columns[..., None, :]) + added
 
 
 def _three_quarters(x: Array) -> Array:
-    return jnp.sqrt(x * jnp.sqrt(x))
+    return xp.sqrt(x * xp.sqrt(x))

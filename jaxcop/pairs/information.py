@@ -6,17 +6,19 @@ finds k on the host, once, and a Chebyshev table in theta and u then holds it.
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from numpy.polynomial import chebyshev, legendre
 
-from jaxcop.base.module import Leaf
-from jaxcop.base.parameters import Interval, around, parameter
+from jaxcop.core import xp
+from jaxcop.core.module import Leaf
+from jaxcop.core.parameters import Interval, around, parameter
+from jaxcop.core.primitives import fusion_barrier, stop_gradient
 from jaxcop.numerics import normal
-from jaxcop.numerics.elementary import log, magnitude, once
-from jaxcop.numerics.normal import Score, Span
+from jaxcop.numerics.elementary import magnitude
+from jaxcop.numerics.normal import Conditioned, Score, ScoreInterval
 from jaxcop.numerics.quadrature import legendre_rule, weighted_sum
 from jaxcop.pairs.base import PairCopula, invert
 
@@ -57,12 +59,12 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
     return by_theta @ np.array(values) @ by_u.T, by_theta @ np.array(measures)
 
 
-def _chebyshev(coefficients: Array, x: Array) -> Array:
+def _chebyshev(coefficients: Any, x: Array) -> Array:
     """Clenshaw's sum over the first axis."""
     later, last = 0.0, 0.0
-    for coefficient in jnp.unstack(coefficients)[:0:-1]:
+    for coefficient in xp.unstack(coefficients)[:0:-1]:
         later, last = coefficient + 2 * x * later - last, later
-    return once(coefficients[0] + x * later - last)
+    return fusion_barrier(coefficients[0] + x * later - last)
 
 
 class MinimumInformation(PairCopula):
@@ -76,43 +78,45 @@ class MinimumInformation(PairCopula):
 
     def _in_theta(self, table: np.ndarray) -> Array:
         """A table's columns at this theta, along a first axis."""
-        level = 2 * jnp.arcsinh(magnitude(self.theta) / _KNEE) / _SPAN - 1
-        return _chebyshev(jnp.asarray(table.reshape(*table.shape, *[1] * level.ndim), level.dtype), level)
+        level = 2 * xp.arcsinh(magnitude(self.theta) / _KNEE) / _SPAN - 1
+        return _chebyshev(table.reshape(*table.shape, *[1] * level.ndim), level)
 
     def _log_scale(self) -> Callable[[Array], Array]:
         coefficients = self._in_theta(_tables()[0])
         return lambda u: _chebyshev(coefficients, 2 * (2 * u - 1) ** 2 - 1)
 
-    def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
+    def _conditional(self, a: Score, b: Score) -> Conditioned:
         theta, k, zero = magnitude(self.theta), self._log_scale(), 0 * (a.z + b.z + self.theta)
         # Both sides of v at once: the upper one is the lower one of the mirrored point.
         u, v = (
-            once(jnp.stack([side + zero for side in sides])) for sides in (a.sides(self.theta < 0), b.sides())
+            fusion_barrier(xp.stack([side + zero for side in sides]))
+            for sides in (a.sides(self.theta < 0), b.sides())
         )
         drop, count = (23, 28) if zero.dtype == np.float64 else (13, 14)
-        gap, reach = jnp.maximum(u - v, 0), lax.stop_gradient(2 * drop / (theta + 1e-6))
-        low, high = jnp.maximum(u - jnp.sqrt(gap**2 + reach), 0), jnp.minimum(v, u + jnp.sqrt(reach))
+        gap, reach = xp.maximum(u - v, 0), stop_gradient(2 * drop / (theta + 1e-6))
+        low, high = xp.maximum(u - xp.sqrt(gap**2 + reach), 0), xp.minimum(v, u + xp.sqrt(reach))
 
         def integrand(y: Array) -> Array:
-            t = once(low + (high - low) * y)
-            return jnp.exp(k(t) - theta * ((t - u) ** 2 - gap**2) / 2)
+            t = fusion_barrier(low + (high - low) * y)
+            return xp.exp(k(t) - theta * ((t - u) ** 2 - gap**2) / 2)
 
         sides = (
             normal.log_or_far(high - low)
-            + log(weighted_sum(integrand, *legendre_rule(count)))
+            + xp.log(weighted_sum(integrand, *legendre_rule(count), like=low))
             - theta * gap**2 / 2
         )
-        return k(v[0]) - theta * (u[0] - v[0]) ** 2 / 2 - normal.log_total(*sides), normal.from_tails(*sides)
+        log_prob = k(v[0]) - theta * (u[0] - v[0]) ** 2 / 2 - normal.log_total(*sides)
+        return Conditioned(log_prob, normal.from_tails(*sides))
 
     def _inverse(self, a: Score, p: Score) -> Array:
         """Newton's method, from the normal that is cut to (0, 1), which it is but for k."""
-        (u, not_u), root = a.sides(self.theta < 0), jnp.sqrt(magnitude(self.theta) + 0.01)
-        step = normal.within(Span(-u * root, not_u * root), jnp.clip(p.z, -3.5, 3.5)) / root
-        guess = normal.from_tails(*(log(jnp.maximum(side, 1e-6)) for side in (u + step, not_u - step)))
+        (u, not_u), root = a.sides(self.theta < 0), xp.sqrt(magnitude(self.theta) + 0.01)
+        step = normal.within(ScoreInterval(-u * root, not_u * root), xp.clip(p.z, -3.5, 3.5)) / root
+        guess = normal.from_tails(*(xp.log(xp.maximum(side, 1e-6)) for side in (u + step, not_u - step)))
         return invert(lambda b: self._conditional(a, b), p.z, guess)
 
     def _measure(self, column: int) -> Array:
-        return jnp.where(self.theta < 0, -1, 1) * self._in_theta(_tables()[1])[column]
+        return xp.where(self.theta < 0, -1, 1) * self._in_theta(_tables()[1])[column]
 
     def _spearman(self) -> Array:
         return self._measure(0)

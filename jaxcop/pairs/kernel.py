@@ -1,22 +1,21 @@
 """The kernel copula."""
 
-import functools
-from typing import Self, TypeVar
+from typing import Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcop.base.inputs import Scale, check_table
-from jaxcop.base.parameters import Interval
-from jaxcop.base.runtime import is_eager, is_traced
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced, to_device, to_host
+from jaxcop.core.inputs import Scale, check_table
+from jaxcop.core.parameters import Interval
+from jaxcop.execution.executor import Formula
+from jaxcop.execution.maps import run
 from jaxcop.numerics import normal
+from jaxcop.numerics.scale import checked_rows
 from jaxcop.pairs import smoothing
 from jaxcop.pairs.grid import GridCopula
-
-K = TypeVar("K", bound="Kernel")
 
 
 class Kernel(GridCopula):
@@ -38,10 +37,6 @@ class Kernel(GridCopula):
                 )
 
     @classmethod
-    def _example(cls) -> Self:
-        return cls._unchecked(grid=np.ones((1, smoothing.GRID_SIZE, smoothing.GRID_SIZE)), dof=np.ones(1))
-
-    @classmethod
     def from_data(cls, u: ArrayLike, bandwidth: ArrayLike | None = None, *, scale: Scale = "uniform") -> Self:
         """Estimate the copula of the rows of `u`, of shape `(n, 2)`. Rows with a NaN are left out.
 
@@ -49,7 +44,7 @@ class Kernel(GridCopula):
         deviations of the normal scores; n^(-1/6) is a fair start) the estimate is jittable, and
         differentiable in `u` and in the bandwidth.
         """
-        rows, are_scores = normal.checked_rows(u, 2, scale)
+        rows, are_scores = checked_rows(u, 2, scale)
         check_table(rows)
         if not is_traced(rows):
             check_table(rows[~np.isnan(rows).any(axis=1)])
@@ -57,33 +52,37 @@ class Kernel(GridCopula):
             width = Interval(0).check(bandwidth, "bandwidth")
             if width.ndim:
                 raise ValueError(f"bandwidth must be one number, but has shape {width.shape}.")
-            return _with_bandwidth(cls, are_scores, rows, width)
-        if not is_eager():
+            return to_device(run(Formula(_with_bandwidth, cls, are_scores), rows, width, load=len(rows)))
+        if is_traced(rows):
             raise TypeError(
                 "Under jit, vmap or grad, Kernel.from_data needs a bandwidth, such as n ** (-1 / 6)."
             )
-        z1, z2, weights = _observed(rows, are_scores)
-        size = int(smoothing.grid_size(np.asarray(smoothing.correlation(z1, z2, weights))))
-        return _tuned(cls, smoothing.bins_for(float(weights.sum())), size, z1, z2, weights)
+        rho, count = to_host(run(Formula(_describe, are_scores), rows, load=len(rows)))
+        tuned = Formula(
+            _tuned, cls, are_scores, smoothing.bins_for(float(count)), int(smoothing.grid_size(rho))
+        )
+        return to_device(run(tuned, rows, load=len(rows)))
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _observed(rows: Array, are_scores: bool) -> tuple[Array, Array, Array]:
-    missing = jnp.isnan(rows)
-    scores = normal.as_scores(jnp.where(missing, 0.5, rows), are_scores)
+def _observed(are_scores: bool, rows: Array) -> tuple[Array, Array, Array]:
+    missing = xp.isnan(rows)
+    scores = normal.as_scores(xp.where(missing, 0.5, rows), are_scores)
     # An invalid value is not a missing one: it must spoil the fit.
-    weights = jnp.where(missing.any(axis=1), 0, 1 + 0 * scores.sum(axis=1))
+    weights = xp.where(missing.any(axis=1), 0, 1 + 0 * scores.sum(axis=1))
     return scores[:, 0], scores[:, 1], weights
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _with_bandwidth(cls: type[K], are_scores: bool, rows: Array, bandwidth: Array) -> K:
-    bandwidth = jnp.where(bandwidth > 0, bandwidth, jnp.nan)
-    z1, z2, weights = _observed(rows, are_scores)
-    return cls._of(*smoothing.with_bandwidth(z1, z2, weights, bandwidth), smoothing.GRID_SIZE)
+def _describe(are_scores: bool, rows: Array) -> tuple[Array, Array]:
+    """The correlation of the scores, and the number of complete rows."""
+    z1, z2, weights = _observed(are_scores, rows)
+    return smoothing.correlation(z1, z2, weights), weights.sum()
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _tuned(cls: type[K], bins: int, size: int, z1: Array, z2: Array, weights: Array) -> K:
-    estimate, _, dof = smoothing.cross_validated(bins, z1, z2, weights)
+def _with_bandwidth[K: Kernel](cls: type[K], are_scores: bool, rows: Array, bandwidth: Array) -> K:
+    bandwidth = xp.where(bandwidth > 0, bandwidth, np.nan)
+    return cls._of(*smoothing.with_bandwidth(*_observed(are_scores, rows), bandwidth), smoothing.GRID_SIZE)
+
+
+def _tuned[K: Kernel](cls: type[K], are_scores: bool, bins: int, size: int, rows: Array) -> K:
+    estimate, _, dof = smoothing.cross_validated(bins, *_observed(are_scores, rows))
     return cls._of(estimate, dof, size)

@@ -3,16 +3,16 @@
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.module import Module
-from jaxcop.base.runtime import float_type
+from jaxcop.core import xp
+from jaxcop.core.module import Module
+from jaxcop.core.precision import float_type
 from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Score, Span
+from jaxcop.numerics.normal import Conditioned, Score, ScoreInterval
 from jaxcop.numerics.quadrature import integrate_below
-from jaxcop.pairs.spans import Rule, between
+from jaxcop.pairs.intervals import Rule, between
 
 if TYPE_CHECKING:
     from jaxcop.pairs.base import PairCopula
@@ -45,9 +45,13 @@ class Oriented(Module):
     sign1: Array
     sign2: Array
 
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.pair.batch_shape
+
     def facing(self) -> "PairCopula":
         def choose(swapped: Array, plain: Array) -> Array:
-            return plain if swapped is plain else jnp.where(self.swap > 0, swapped, plain)
+            return plain if swapped is plain else xp.where(self.swap > 0, swapped, plain)
 
         return jax.tree.map(choose, self.pair._transposed(), self.pair)
 
@@ -57,44 +61,49 @@ class Oriented(Module):
     def scores(self, z1: Array, z2: Array) -> tuple[Score, Score]:
         return Score.of(self.sign1 * z1), Score.of(self.sign2 * z2)
 
-    def conditional(self, z1: Array, z2: Array) -> tuple[Array, Array]:
+    def conditional(self, z1: Array, z2: Array) -> Conditioned:
         """The log-density, and the score of the second variable given the first."""
-        log_prob, h = self.facing()._conditional(*self.scores(z1, z2))
-        return log_prob, normal.saturate(self.sign2 * h)
+        return self._turned_back(self.facing()._conditional(*self.scores(z1, z2)), z2)
+
+    def _turned_back(self, found: Conditioned, like: Array) -> Conditioned:
+        # A user's family may give a plain tuple.
+        return Conditioned.lazily(like, lambda: found[0], lambda: normal.saturate(self.sign2 * found[1]))
 
     def inverse(self, z1: Array, p: Array) -> Array:
         return normal.saturate(self.sign2 * self.facing()._inverse(*self.scores(z1, p)))
 
-    def averaged(self, a: Span, z: Array, nodes: Any) -> tuple[Array, Array]:
-        """`conditional`, given that the first score is in a span."""
-        if isinstance(nodes, Rule):
-            nodes = nodes._replace(rho=nodes.rho * self.sign1 * self.sign2)
-        log_prob, h = self.facing()._averaged(a.signed(self.sign1), Score.of(self.sign2 * z), nodes)
-        return log_prob, normal.saturate(self.sign2 * h)
+    def averaged(self, a: ScoreInterval, z: Array, rule: Rule) -> Conditioned:
+        """`conditional`, given that the first score is in an interval."""
+        if rule.rho is not None:
+            rule = rule._replace(rho=rule.rho * self.sign1 * self.sign2)
+        return self._turned_back(
+            self.facing()._averaged(a.signed(self.sign1), Score.of(self.sign2 * z), rule), z
+        )
 
-    def between(self, a: Span, b: Span, nodes: Any) -> tuple[Array, Span]:
-        """`conditional` on two spans. The density is their probability over their widths."""
-        rows = jnp.broadcast_shapes(a.low.shape, b.low.shape, self.pair.batch_shape)
-        return between(lambda z: self.averaged(a, z, nodes), Span(*(jnp.broadcast_to(z, rows) for z in b)))
+    def between(self, a: ScoreInterval, b: ScoreInterval, rule: Rule) -> tuple[Array, ScoreInterval]:
+        """`conditional` on two intervals. The density is their probability over their widths."""
+        rows = np.broadcast_shapes(a.low.shape, b.low.shape, self.pair.batch_shape)
+        b = ScoreInterval(*(z.reshape((1,) * (len(rows) - z.ndim) + z.shape) for z in b))
+        return between(lambda z: self.averaged(a, z, rule), b)
 
-    def averaged_inverse(self, a: Span, p: Array, nodes: int) -> Array:
-        z = self.facing()._averaged_inverse(a.signed(self.sign1), Score.of(self.sign2 * p), nodes)
+    def averaged_inverse(self, a: ScoreInterval, p: Array, rule: Rule) -> Array:
+        z = self.facing()._averaged_inverse(a.signed(self.sign1), Score.of(self.sign2 * p), rule)
         return normal.saturate(self.sign2 * z)
 
     def log_prob(self, z1: Array, z2: Array) -> Array:
-        return self.conditional(z1, z2)[0]
+        return self.conditional(z1, z2).log_prob
 
     def forward(self, z1: Array, z2: Array) -> Array:
-        return self.conditional(z1, z2)[1]
+        return self.conditional(z1, z2).score
 
     def cdf(self, z1: Array, z2: Array) -> Array:
         return self.pair._cdf(self, z1, z2)
 
     def exchanged(self, turn: Array, z1: Array, z2: Array) -> tuple["Oriented", Array, Array]:
         """The same point of the same copula, with the arguments exchanged where `turn` is true."""
-        swap = jnp.where(turn, 1 - self.swap, self.swap)
-        signs = jnp.where(turn, self.sign2, self.sign1), jnp.where(turn, self.sign1, self.sign2)
-        return Oriented(self.pair, swap, *signs), jnp.where(turn, z2, z1), jnp.where(turn, z1, z2)
+        swap = xp.where(turn, 1 - self.swap, self.swap)
+        signs = xp.where(turn, self.sign2, self.sign1), xp.where(turn, self.sign1, self.sign2)
+        return Oriented(self.pair, swap, *signs), xp.where(turn, z2, z1), xp.where(turn, z1, z2)
 
     def integrated_cdf(self, z1: Array, z2: Array) -> Array:
         """The cdf as an integral of the h-function. All terms are positive, so the tails stay accurate.
@@ -103,11 +112,12 @@ class Oriented(Module):
         smaller score. Then neither diagonal, where strong dependence puts a step, crosses the range.
         """
         above = z1 + z2 > 0
-        flip = jnp.where(above, -1, 1)
+        flip = xp.where(above, -1, 1)
         mirrored = Oriented(self.pair, self.swap, flip * self.sign1, flip * self.sign2)
         turned, end, other = mirrored.exchanged(flip * z2 < flip * z1, flip * z1, flip * z2)
 
         def integrand(z: Array) -> Array:
-            return jnp.exp(-z * z / 2 - normal.LOG_SQRT_2PI) * normal.cdf(turned.forward(z, other))
+            return xp.exp(-z * z / 2 - normal.LOG_SQRT_2PI) * normal.cdf(turned.forward(z, other))
 
-        return integrate_below(integrand, end) + jnp.where(above, normal.cdf(-other) - normal.cdf(end), 0)
+        end = end * xp.ones_like(self.validity())
+        return integrate_below(integrand, end) + xp.where(above, normal.cdf(-other) - normal.cdf(end), 0)

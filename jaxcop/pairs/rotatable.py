@@ -2,12 +2,14 @@
 
 from typing import Self
 
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from jaxcop.base.module import static
+from jaxcop.core import xp
+from jaxcop.core.module import static
+from jaxcop.core.primitives import cond
 from jaxcop.numerics import normal
-from jaxcop.numerics.logspace import Positive, log1mexp
+from jaxcop.numerics.logspace import WithLog, log1mexp
 from jaxcop.numerics.normal import Score
 from jaxcop.pairs.base import PairCopula
 from jaxcop.pairs.oriented import Oriented
@@ -45,23 +47,23 @@ class Rotatable(PairCopula):
     def _cdf(self, oriented: Oriented, z1: Array, z2: Array) -> Array:
         # Put an unflipped argument first or, where both are flipped, the larger score.
         first = oriented.sign1 > oriented.sign2
-        turn = jnp.where(oriented.sign1 == oriented.sign2, z1 < z2, ~first)
+        turn = xp.where(oriented.sign1 == oriented.sign2, z1 < z2, ~first)
         turned, x, y = oriented.exchanged(turn, z1, z2)
         a, b = turned.scores(x, y)
         pair = turned.facing()
         assert isinstance(pair, Rotatable)
-        deficit = Positive.from_log(pair._log_deficit(a, b))
-        both_below = jnp.exp(-a.below.value - deficit.value)
-        second_above = jnp.exp(log1mexp(deficit) - a.below.value)
+        deficit = WithLog.from_log(pair._log_deficit(a, b))
+        both_below = xp.exp(-a.below.value - deficit.value)
+        second_above = xp.exp(log1mexp(deficit) - a.below.value)
         margin = normal.cdf(y)
-        closed = jnp.where(
-            turned.sign2 > 0, both_below, jnp.where(turned.sign1 > 0, second_above, margin - second_above)
+        closed = xp.where(
+            turned.sign2 > 0, both_below, xp.where(turned.sign1 > 0, second_above, margin - second_above)
         )
         # Only the upper quadrant is a difference. It cancels where that corner has no tail dependence.
-        cancelled = (turned.sign1 < 0) & (closed < jnp.finfo(closed.dtype).eps ** 0.25 * margin)
-        return lax.cond(
+        cancelled = (turned.sign1 < 0) & (closed < np.finfo(closed.dtype).eps ** 0.25 * margin)
+        return cond(
             cancelled.any(),
-            lambda: jnp.where(cancelled, oriented.integrated_cdf(z1, z2), closed),
+            lambda: xp.where(cancelled, oriented.integrated_cdf(z1, z2), closed),
             lambda: closed,
         )
 

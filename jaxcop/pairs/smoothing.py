@@ -9,17 +9,14 @@ independence copula, with the weights that maximise the leave-one-out likelihood
 import functools
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.runtime import float_type
+from jaxcop.core import xp
+from jaxcop.core.primitives import fori_loop, fusion_barrier, tally
 from jaxcop.numerics.binning import Position, bin_counts, interpolate
-from jaxcop.numerics.elementary import log, once
 from jaxcop.pairs.grid import Knots
 
-_matmul = functools.partial(jnp.matmul, precision="highest")
 GRID_SIZE = 64
 
 # Bins are even in x / sqrt(1 + (x / knee)²): fine in the middle, and reaching out to 9 standard deviations.
@@ -42,35 +39,45 @@ def grid_size(rho: np.ndarray) -> np.ndarray:
 
 
 def correlation(z1: Array, z2: Array, weights: Array) -> Array:
-    rho = 2 * jnp.sum(weights * z1 * z2) / (jnp.sum(weights * (z1**2 + z2**2)) + 1e-30)
-    return jnp.clip(rho, -0.9999, 0.9999)
+    rho = 2 * xp.sum(weights * z1 * z2) / (xp.sum(weights * (z1**2 + z2**2)) + 1e-30)
+    return xp.clip(rho, -0.9999, 0.9999)
 
 
+@functools.cache
 def _centres(bins: int) -> tuple[np.ndarray, np.ndarray]:
     """The bins' centres and widths."""
     even = np.linspace(-_SPAN, _SPAN, bins)
-    centres = (even / np.sqrt(1 - (even / _KNEE) ** 2)).astype(float_type())
+    centres = even / np.sqrt(1 - (even / _KNEE) ** 2)
     return centres, np.gradient(centres)
 
 
 def _whiten(z1: Any, z2: Any, rho: Array) -> tuple[Array, Array]:
-    return (z1 + z2) * jax.lax.rsqrt(2 + 2 * rho), (z1 - z2) * jax.lax.rsqrt(2 - 2 * rho)
+    return (z1 + z2) * xp.rsqrt(2 + 2 * rho), (z1 - z2) * xp.rsqrt(2 - 2 * rho)
 
 
 def _warp(x: Array) -> Array:
-    return x / jnp.sqrt(1 + (x / _KNEE) ** 2)
+    return x / xp.sqrt(1 + (x / _KNEE) ** 2)
 
 
 def _normal(x: Any, y: Any) -> Array:
-    return jnp.exp(-(x * x + y * y) / 2) / (2 * np.pi)
+    return xp.exp(-(x * x + y * y) / 2) / (2 * np.pi)
 
 
 def _kernels(bandwidths: Any, bins: int) -> Any:
     """[k, i, j] is the density at bin i of kernel k around bin j. The bandwidth is sqrt(1 - a²) / a."""
-    xp: Any = np if isinstance(bandwidths, np.ndarray) else jnp
     (centres, widths), b = _centres(bins), bandwidths[:, None, None]
     values = xp.exp(-(((centres[:, None] * xp.sqrt(1 + b * b) - centres) / b) ** 2) / 2)
     return values / (xp.sum(values * widths[:, None], axis=1, keepdims=True) + 1e-30)
+
+
+@functools.cache
+def _ladder(bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """The kernels of the ladder of bandwidths, and what a point adds to its own bin under each."""
+    narrowest = _NARROWEST * _SPAN / (bins // 2)
+    rungs = np.arange(1 + int(np.ceil(2 * np.log2(_WIDEST / narrowest))))
+    kernels = _kernels(narrowest * 2 ** (rungs / 2), bins)
+    peaks = np.diagonal(kernels, 0, 1, 2)
+    return kernels, (peaks[:, :, None] * peaks[:, None]).reshape(len(kernels), -1)
 
 
 class Estimate(NamedTuple):
@@ -85,11 +92,11 @@ class Estimate(NamedTuple):
         """The copula density at the knots. Its margins are only nearly uniform."""
         z1, z2, bins = axis.scores[:, None], axis.scores, len(self.binned)
         s, t = _whiten(z1, z2, self.rho)
-        x, y = once(_warp(s)), once(_warp(t))
+        x, y = fusion_barrier(_warp(s)), fusion_barrier(_warp(t))
         # Beyond the outer bins, fade out over the width of one.
-        inside = jnp.clip(1 + (_SPAN - jnp.maximum(jnp.abs(x), jnp.abs(y))) * (bins / 2 / _SPAN), 0, 1)
+        inside = xp.clip(1 + (_SPAN - xp.maximum(xp.abs(x), xp.abs(y))) * (bins / 2 / _SPAN), 0, 1)
         smooth = interpolate(self.binned, Position.of(x, _SPAN, bins), Position.of(y, _SPAN, bins))
-        density = (inside * smooth + self.gaussian * _normal(s, t)) * jax.lax.rsqrt(1 - self.rho**2)
+        density = (inside * smooth + self.gaussian * _normal(s, t)) * xp.rsqrt(1 - self.rho**2)
         return density * (2 * np.pi * np.exp((z1**2 + z2**2) / 2)) + self.independence
 
 
@@ -99,8 +106,8 @@ def with_bandwidth(z1: Array, z2: Array, weights: Array, bandwidth: Array) -> tu
     row, column = (Position.of(_warp(x), _SPAN, bins) for x in _whiten(z1, z2, rho))
     counts = bin_counts(row, column, weights, bins)
     kernel = _kernels(bandwidth[None], bins)[0]
-    smooth = _matmul(_matmul(kernel, counts), kernel.T)
-    dof = jnp.sum(counts * jnp.outer(jnp.diag(kernel), jnp.diag(kernel)) / (smooth + _FLOOR))
+    smooth = xp.matmul(xp.matmul(kernel, counts), kernel.T)
+    dof = xp.sum(counts * xp.outer(xp.diag(kernel), xp.diag(kernel)) / (smooth + _FLOOR))
     return Estimate(rho, smooth / (n + 1), 0.0, 1 / (n + 1)), dof
 
 
@@ -110,46 +117,43 @@ def cross_validated(bins: int, z1: Array, z2: Array, weights: Array) -> tuple[Es
     centres, widths = _centres(bins)
     half = bins // 2
     row, column = (
-        jnp.round(jnp.clip(_warp(x) * (half / _SPAN), -half, half)).astype(np.int32) + half
+        xp.round(xp.clip(_warp(x) * (half / _SPAN), -half, half)).astype(np.int32) + half
         for x in _whiten(z1, z2, rho)
     )
-    cell, empty = row * bins + column, jnp.zeros(bins * bins, n.dtype)
-    counts, squares = (empty.at[cell].add(w, mode="promise_in_bounds") for w in (weights, weights**2))
+    counts, squares = (tally(bins * bins, (row * bins + column, w)) for w in (weights, weights**2))
     own_weight = squares / (counts + 1e-30)
 
-    narrowest = _NARROWEST * _SPAN / half
-    ladder = narrowest * 2 ** (np.arange(1 + int(np.ceil(2 * np.log2(_WIDEST / narrowest)))) / 2)
-    kernels = _kernels(ladder.astype(n.dtype), bins)
-    peaks = np.diagonal(kernels, 0, 1, 2)
-    smooth = _matmul(_matmul(kernels, counts.reshape(bins, bins)), kernels.mT).reshape(len(ladder), -1)
-    others = jnp.maximum(smooth - own_weight * (peaks[:, :, None] * peaks[:, None]).reshape(smooth.shape), 0)
+    kernels, own_density = _ladder(bins)
+    smooth = xp.matmul(xp.matmul(kernels, counts.reshape(bins, bins)), kernels.mT).reshape(len(kernels), -1)
+    others = xp.maximum(smooth - own_weight * own_density, 0)
 
     def sharpen(plain: Array) -> Array:
         return plain[:-1] ** 2 / (plain[1:] + _FLOOR)
 
-    masses = _matmul(sharpen(smooth / n), np.outer(widths, widths).ravel())[:, None]
+    masses = xp.matmul(sharpen(smooth / n), np.outer(widths, widths).ravel())[:, None]
     s, t = centres[:, None], centres
     gaussian = _normal(s, t).ravel()
-    independence = _normal(s * jnp.sqrt(1 + rho), t * jnp.sqrt(1 - rho)).ravel() * jnp.sqrt(1 - rho**2)
+    independence = _normal(s * xp.sqrt(1 + rho), t * xp.sqrt(1 - rho)).ravel() * xp.sqrt(1 - rho**2)
 
     def components(plain: Array) -> Array:
-        return jnp.concatenate([sharpen(plain) / masses, plain[1::2], gaussian[None], independence[None]])
+        return xp.concatenate([sharpen(plain) / masses, plain[1::2], gaussian[None], independence[None]])
 
     held_out, fitted = components(others / (n - own_weight + 1e-6)), components(smooth / n)
 
+    kept = np.r_[np.zeros(len(fitted) - 1), 0.2]
+
     def improve(_: Any, shares: Array) -> Array:
         """One over-relaxed EM step. Independence keeps a fifth of a row, so no region is left empty."""
-        pull = _matmul(held_out, counts / (_matmul(shares, held_out) + 1e-30)) / n
-        shares *= n * pull * jnp.clip(pull, 0.7, 1.4) ** 3
-        shares = shares.at[-1].add(0.2)
+        pull = xp.matmul(held_out, counts / (xp.matmul(shares, held_out) + 1e-30)) / n
+        shares = shares * (n * pull * xp.clip(pull, 0.7, 1.4) ** 3) + kept
         return shares / shares.sum()
 
     start = np.r_[np.ones(len(fitted) - 2), 5, 1]  # Leaning toward the Gaussian copula.
-    shares = jax.lax.fori_loop(0, _EM_STEPS[bins], improve, (start / start.sum()).astype(n.dtype))
-    log_held_out, log_fitted = (log(_matmul(shares, x) + 1e-30) for x in (held_out, fitted))
-    baseline = jnp.sum(weights * (z1**2 + z2**2)) / 2 + n * jnp.log(2 * np.pi / jnp.sqrt(1 - rho**2))
-    binned = _matmul(shares[:-2], fitted[:-2]).reshape(bins, bins)
-    optimism = jnp.maximum(_matmul(counts, log_fitted - log_held_out), 0)
+    shares = fori_loop(0, _EM_STEPS[bins], improve, start / start.sum() * xp.ones_like(n))
+    log_held_out, log_fitted = (xp.log(xp.matmul(shares, x) + 1e-30) for x in (held_out, fitted))
+    baseline = xp.sum(weights * (z1**2 + z2**2)) / 2 + n * xp.log(2 * np.pi / xp.sqrt(1 - rho**2))
+    binned = xp.matmul(shares[:-2], fitted[:-2]).reshape(bins, bins)
+    optimism = xp.maximum(xp.matmul(counts, log_fitted - log_held_out), 0)
     # A smoother with m parameters an axis has (m + 1)² - 1 in all. Uniform margins leave m², and rho.
-    dof = 1 + (jnp.sqrt(optimism + 1) - 1) ** 2
-    return Estimate(rho, binned, shares[-2], shares[-1]), _matmul(counts, log_held_out) + baseline, dof
+    dof = 1 + (xp.sqrt(optimism + 1) - 1) ** 2
+    return Estimate(rho, binned, shares[-2], shares[-1]), xp.matmul(counts, log_held_out) + baseline, dof

@@ -2,17 +2,17 @@
 
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.module import Leaf
-from jaxcop.base.parameters import Interval, around, at_least, parameter
+from jaxcop.core import xp
+from jaxcop.core.module import Leaf
+from jaxcop.core.parameters import Interval, around, at_least, parameter
+from jaxcop.core.primitives import stop_gradient
 from jaxcop.numerics import normal
-from jaxcop.numerics.elementary import exprel, log, log1prel
-from jaxcop.numerics.logspace import Positive, Term, log_expm1, log_sum, softplus
-from jaxcop.numerics.normal import Score
+from jaxcop.numerics.elementary import exprel, log1prel
+from jaxcop.numerics.logspace import Term, WithLog, log_expm1, log_sum, softplus
+from jaxcop.numerics.normal import Conditioned, Score
 from jaxcop.numerics.quadrature import weighted_sum
 from jaxcop.pairs.rotatable import Rotatable, unrotated
 
@@ -32,38 +32,46 @@ class Tawn(Rotatable):
 
     def _weights(self) -> tuple[Array, Array]:
         """psi1 and psi2, lifted off 0 where the formulas hold only as a limit. Gradients pass."""
-        least = float(jnp.finfo(self.theta.dtype).tiny) ** 0.25
-        first, second = (x + jax.lax.stop_gradient(jnp.maximum(least - x, 0)) for x in (self.psi1, self.psi2))
+        least = float(np.finfo(self.theta.dtype).tiny) ** 0.25
+        first, second = (x + stop_gradient(xp.maximum(least - x, 0)) for x in (self.psi1, self.psi2))
         return first, second
 
-    def _norm(self, a: Score, b: Score) -> tuple[Array, Positive, Array, list[Term]]:
+    def _norm(self, a: Score, b: Score) -> tuple[Array, WithLog, Array, list[Term]]:
         """log A, log(A / psi1 x), log(A / psi2 y), and the terms of -log(C / u)."""
         psi1, psi2 = self._weights()
-        log_x, log_y = a.below.log + jnp.log(psi1), b.below.log + jnp.log(psi2)
+        log_x, log_y = a.below.log + xp.log(psi1), b.below.log + xp.log(psi2)
         over_x = softplus(self.theta * (log_y - log_x)).scaled(1 / self.theta)
         deficit = [(1 - psi2, b.below.log), (1.0, log_x + log_expm1(over_x))]
         return log_x + over_x.value, over_x, log_x - log_y + over_x.value, deficit
 
-    def _conditional(self, a: Score, b: Score) -> tuple[Array, Array]:
-        (psi1, psi2), bend = self._weights(), self.theta - 1
+    def _conditional(self, a: Score, b: Score) -> Conditioned:
+        psi1, psi2 = self._weights()
+        bend = self.theta - 1
         log_norm, over_x, over_y, deficit = self._norm(a, b)
         # The derivatives of -log C in x and y, and minus the mixed one.
         fall = bend * over_x.value
         slope_x = log_sum([(1 - psi1, 0.0), (psi1, -fall)])
-        slope_y = log_sum([(1 - psi2, 0.0), (psi2, -bend * over_y)])
-        mixed = (psi1 * psi2 * bend, -fall - bend * over_y - log_norm)
         log_deficit = log_sum(deficit)
-        log_prob = b.below.value - jnp.exp(log_deficit) + log_sum([(1.0, slope_x + slope_y), mixed])
-        # -log h = deficit - slope_x. Write the latter as psi1 * fall * ratio, which holds as fall -> 0.
-        lost = psi1 * fall * exprel(-fall)
-        near = lost < 0.5
-        ratio = jnp.where(
-            near,
-            exprel(-fall) * log1prel(-jnp.where(near, lost, 0)),
-            -slope_x / jnp.where(near, 1, psi1 * fall),
-        )
-        log_hazard = log_sum([(1.0, log_deficit), (psi1 * bend, over_x.log + log(ratio))])
-        return log_prob, normal.from_log_neg_log(log_hazard)
+
+        def log_prob() -> Array:
+            slope_y = log_sum([(1 - psi2, 0.0), (psi2, -bend * over_y)])
+            mixed = (psi1 * psi2 * bend, -fall - bend * over_y - log_norm)
+            return b.below.value - xp.exp(log_deficit) + log_sum([(1.0, slope_x + slope_y), mixed])
+
+        def score() -> Array:
+            # -log h = deficit - slope_x. Write the latter as psi1 * fall * ratio, which holds as fall -> 0.
+            lost = psi1 * fall * exprel(-fall)
+            near = lost < 0.5
+            ratio = xp.where(
+                near,
+                exprel(-fall) * log1prel(-xp.where(near, lost, 0)),
+                -slope_x / xp.where(near, 1, psi1 * fall),
+            )
+            return normal.from_log_neg_log(
+                log_sum([(1.0, log_deficit), (psi1 * bend, over_x.log + xp.log(ratio))])
+            )
+
+        return Conditioned.lazily(fall, log_prob, score)
 
     def _log_deficit(self, a: Score, b: Score) -> Array:
         return log_sum(self._norm(a, b)[-1])
@@ -71,9 +79,9 @@ class Tawn(Rotatable):
     def _ridge(self, b: Score) -> tuple[Array, Array]:
         """It lies where psi1 x = psi2 y."""
         psi1, psi2 = self._weights()
-        centre = normal.from_log_neg_log(b.below.log + jnp.log(psi2 / psi1))
+        centre = normal.from_log_neg_log(b.below.log + xp.log(psi2 / psi1))
         # A broad ridge, or one far from the rest of the mass, needs no nodes of its own.
-        share = jnp.clip(self.theta - 1, 0, 1) * (jnp.abs(centre) < jnp.abs(b.z) + 4)
+        share = xp.clip(self.theta - 1, 0, 1) * (xp.abs(centre) < xp.abs(b.z) + 4)
         return share * centre, 1 / (1 + share * self.theta / 1.5)
 
     def _transposed(self) -> Self:
@@ -89,13 +97,14 @@ class Tawn(Rotatable):
         psi1, psi2 = self._weights()
 
         def share(w: Array) -> Array:
-            x, y = (jnp.exp(jax.nn.log_sigmoid(side) / self.theta) for side in (w, -w))
+            x, y = (xp.exp(-xp.logaddexp(0.0, -side) / self.theta) for side in (w, -w))
             return 1 / (1 + (1 - psi1) / psi1 * x + (1 - psi2) / psi2 * y)
 
         nodes = np.arange(-40, 40.5, 0.5)
-        return (self.theta - 1) / self.theta * weighted_sum(share, nodes, 0.125 / np.cosh(nodes / 2) ** 2)
+        mean = weighted_sum(share, nodes, 0.125 / np.cosh(nodes / 2) ** 2, like=self._validity())
+        return (self.theta - 1) / self.theta * mean
 
     def _tails(self) -> tuple[Any, Any]:
         psi1, psi2 = self._weights()
-        log_norm = jnp.logaddexp(self.theta * jnp.log(psi1), self.theta * jnp.log(psi2)) / self.theta
-        return 0.0, jnp.maximum(psi1 + psi2 - jnp.exp(log_norm), 0)
+        log_norm = xp.logaddexp(self.theta * xp.log(psi1), self.theta * xp.log(psi2)) / self.theta
+        return 0.0, xp.maximum(psi1 + psi2 - xp.exp(log_norm), 0)

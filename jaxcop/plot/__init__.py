@@ -1,6 +1,6 @@
 """Pictures, by matplotlib. Each function draws on the given axes or on new ones, and returns them."""
 
-from jaxcop.base.extras import extra
+from jaxcop.core.extras import extra
 
 with extra("plot"):
     import matplotlib  # noqa: F401

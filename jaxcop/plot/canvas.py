@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import pyplot as plt
 
-from jaxcop.joint.columns import Schema
+from jaxcop.data.columns import Schema
 from jaxcop.joint.fit import read_table
 from jaxcop.scenarios import Scenarios
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcop.base.inputs import as_numbers
+from jaxcop.core.inputs import as_numbers
 from jaxcop.joint.model import Joint
 from jaxcop.margins import Margin
 from jaxcop.plot.canvas import label, one, thinned
@@ -33,7 +33,7 @@ def margin(model: Joint | Margin, data: Any, column: Hashable | None = None, *, 
     """A margin's density over a histogram of its data. An atom is a bar, with a dot for the model."""
     (fitted, x, name, labels), ax = _column(model, data, column), one(ax)
     values, counts = np.unique(x, return_counts=True)
-    mass = np.asarray(fitted.cdf(values) - fitted.left_limit(values))
+    mass = np.subtract(fitted.cdf(values), fitted.left_limit(values))
     atoms = (mass > 0) if not fitted._lattice or len(values) <= _MOST_STEMS else np.zeros(len(values), bool)
     if len(rest := x[~np.isin(x, values[atoms])]):
         low, high = np.quantile(rest, [0.002, 0.998])

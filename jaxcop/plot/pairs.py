@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jaxcop.base.inputs import as_count, is_normal
+from jaxcop.core.inputs import as_count, is_normal
 from jaxcop.fitting.arguments import as_vine
 from jaxcop.joint.model import Joint
 from jaxcop.numerics.normal import LOG_SQRT_2PI

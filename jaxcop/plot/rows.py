@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.collections import LineCollection
 
-from jaxcop.base.inputs import as_choice
+from jaxcop.core.inputs import as_choice
+from jaxcop.data.ranks import pseudo_obs
 from jaxcop.diagnostics.matrices import kendall
-from jaxcop.fitting.ranks import pseudo_obs
 from jaxcop.plot.canvas import chosen, grid, label, name_ticks, one, read, thinned
 from jaxcop.scenarios import Scenarios
 

@@ -4,16 +4,16 @@ import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
-from jaxcop.base.inputs import as_choice, as_count, as_key, as_numbers
-from jaxcop.fitting.arguments import require_eager
-from jaxcop.fitting.ranks import strict_ranks
-from jaxcop.joint.columns import Column, Schema
+from jaxcop.core.inputs import as_choice, as_count, as_key, as_numbers
+from jaxcop.data.columns import Column, Schema
+from jaxcop.data.ranks import strict_ranks
+from jaxcop.execution.choice import on_the_host
 from jaxcop.margins import Margin
-from jaxcop.numerics.sampling import host_generator
+from jaxcop.numerics import random
+from jaxcop.numerics.random import host_generator
 from jaxcop.scenarios import coupling as couplings
 from jaxcop.scenarios.moments import Moments, correct, correlation_of, standardised
 from jaxcop.scenarios.reference import Reference, numbered, of_rows, reference
@@ -28,10 +28,10 @@ _MOST_MATCHED = 4096
 
 
 def _size(n: Any) -> int:
-    require_eager("Making scenarios")
     return as_count(n, "n, the number of scenarios,", 2)
 
 
+@on_the_host("Making scenarios")
 def match_ranks(key: Array, source: Any, n: int, *, passes: int | None = None) -> np.ndarray:
     """Ranks 1, ..., n for each column, assigned greedily to match all bivariate cdfs of `source`, and then
     improved by so many `passes` of swaps. The key breaks the source's ties, or draws from a model.
@@ -45,9 +45,10 @@ def match_ranks(key: Array, source: Any, n: int, *, passes: int | None = None) -
     return couplings.improve(couplings.greedy(target), target, as_count(passes, "passes")) + 1
 
 
+@on_the_host("Making scenarios")
 def sample_ranks(key: Array, source: Any, n: int) -> np.ndarray:
     """The ranks of n random rows of `source`. Data's rows are repeated only if there are too few."""
-    keys, rng = reference(as_key(key), source, _size(n)).keys, host_generator(jax.random.fold_in(key, 2))
+    keys, rng = reference(as_key(key), source, _size(n)).keys, host_generator(random.derived(as_key(key), 2))
     chosen = keys[np.resize(rng.permutation(len(keys)), n)]
     return strict_ranks(chosen, rng.random(chosen.T.shape).T)
 
@@ -65,6 +66,7 @@ def _as_ranks(ranks: Any, shape: tuple[int, int] | None = None) -> np.ndarray:
     return ranks.astype(int)
 
 
+@on_the_host("Making scenarios")
 def deviation(key: Array, ranks: Any, source: Any) -> float:
     """The mean absolute difference between the bivariate cdfs of `ranks` and those of `source`."""
     n = len(ranks)
@@ -72,6 +74,7 @@ def deviation(key: Array, ranks: Any, source: Any) -> float:
     return couplings.deviation(_as_ranks(ranks, (n, target.dim)) - 1, target)
 
 
+@on_the_host("Making scenarios")
 def margin_values(margin: Any, n: int, method: str = "quantiles", key: Array | None = None) -> np.ndarray:
     """n sorted values for a margin, a SciPy distribution, a column of data, or four `Moments`.
 
@@ -83,6 +86,7 @@ def margin_values(margin: Any, n: int, method: str = "quantiles", key: Array | N
     return values_of(rng, margin, _size(n), method, 0, isinstance(margin, Margin) and margin._lattice)
 
 
+@on_the_host("Making scenarios")
 def combine(ranks: Any, margins: Sequence[Any] | Mapping[Hashable, Any]) -> Scenarios:
     """Give each column's n values, or a margin's quantiles, to the scenarios in the order of the `ranks`."""
     ranks = _as_ranks(ranks)
@@ -107,6 +111,7 @@ def _joined(ranks: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
     return np.take_along_axis(np.column_stack(columns), ranks - 1, axis=0)
 
 
+@on_the_host("Making scenarios")
 def moment_matching(key: Array, n: int, moments: Moments, correlation: Any) -> Scenarios:
     """The baseline that knows four moments and Pearson correlations alone: corrected normal draws."""
     noise = host_generator(as_key(key)).standard_normal((_size(n), len(correlation)))
@@ -123,6 +128,7 @@ def moment_matching(key: Array, n: int, moments: Moments, correlation: Any) -> S
     )
 
 
+@on_the_host("Making scenarios")
 def generate(
     key: Array,
     source: Any,
@@ -147,7 +153,7 @@ def generate(
         components: Build the scenarios for so many principal components. The other variance is lost.
         passes: Of swaps after the greedy assignment. By default 2, and fewer for large problems.
     """
-    own, first, second = jax.random.split(as_key(key), 3)
+    own, first, second = random.split(as_key(key), 3)
     if correction is not None:
         as_choice(correction, "correction", ("scale", "moments"))
     method = (

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxcop.base.runtime import parallel_map
+from jaxcop.execution.threads import map_threads
 
 _NUMBERS_AT_ONCE = 2**18
 
@@ -100,7 +100,7 @@ def _groups(others: np.ndarray, size: int) -> list[np.ndarray]:
 def deviation(ranks: np.ndarray, target: Target) -> float:
     """The mean absolute difference of the cdfs, over the pairs and the grid."""
     jobs = [(c, group) for c in range(1, target.dim) for group in _groups(np.arange(c), target.size)]
-    total = sum(parallel_map(lambda job: np.abs(_errors(ranks, target, *job)).sum(), jobs))
+    total = sum(map_threads(lambda job: np.abs(_errors(ranks, target, *job)).sum(), jobs))
     return float(total / target.size**3 / max(target.dim * (target.dim - 1) / 2, 1))
 
 
@@ -147,7 +147,7 @@ def improve(ranks: np.ndarray, target: Target, passes: int, reach: int = 12) -> 
     ranks = ranks.copy()
     for column in list(range(target.dim))[::-1] * passes if target.dim > 1 else ():
         groups = _groups(np.delete(np.arange(target.dim), column), target.size)
-        costs = parallel_map(
+        costs = map_threads(
             lambda others, column=column: _swap_costs(ranks, target, column, others, reach), groups
         )
         holder = ranks[:, column].argsort()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from jaxcop.base.inputs import as_numbers
+from jaxcop.core.inputs import as_numbers
 
 _TOLERANCE, _MOST_ROUNDS = 1e-7, 200
 

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 from scipy import special
@@ -12,16 +11,17 @@ from scipy import special
 from jaxcop import pairs
 from jaxcop.copulas import Copula
 from jaxcop.copulas.archimedean import Archimedean
-from jaxcop.fitting.estimates import Tally
-from jaxcop.fitting.profiles import are_whole, has_few_levels
-from jaxcop.fitting.ranks import strict_ranks
+from jaxcop.data.columns import Column, Schema
+from jaxcop.data.ranks import strict_ranks
+from jaxcop.fitting.margins.estimates import Tally
+from jaxcop.fitting.margins.profiles import are_whole, has_few_levels
 from jaxcop.inference.conditional import Conditional
 from jaxcop.joint import stacking
-from jaxcop.joint.columns import Column, Schema
 from jaxcop.joint.fit import read_table
 from jaxcop.joint.model import Joint, as_copula
 from jaxcop.margins import Margin
-from jaxcop.numerics.sampling import host_generator
+from jaxcop.numerics import random
+from jaxcop.numerics.random import host_generator
 from jaxcop.scenarios.coupling import SampleTarget, TableTarget, Target
 from jaxcop.vine.model import Vine
 
@@ -90,7 +90,7 @@ def reference(key: Array, source: Any, size: int) -> Reference:
     if isinstance(source, Conditional):
         schema = getattr(source.model, "schema", None) or numbered(source.model.dim)
         return of_rows(
-            key, schema, np.column_stack(schema.read(source.sample(jax.random.fold_in(key, 1), draws)))
+            key, schema, np.column_stack(schema.read(source.sample(random.derived(key, 1), draws)))
         )
     if isinstance(source, Joint):
         z = np.asarray(source._sampler().sample(key, draws, method="sobol", scale="normal"))

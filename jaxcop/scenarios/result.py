@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxcop.base.tables import Shown, Summary, Table
-from jaxcop.joint.columns import Column, Schema
+from jaxcop.core.tables import Shown, Summary, Table
+from jaxcop.data.columns import Column, Schema
 from jaxcop.scenarios import coupling
 from jaxcop.scenarios.moments import Moments, correlation_of
 from jaxcop.scenarios.reference import Reference

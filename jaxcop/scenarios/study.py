@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
-from jaxcop.base.inputs import as_count, as_key
-from jaxcop.base.tables import Shown, Summary, Table
-from jaxcop.numerics.sampling import host_generator
+from jaxcop.core.inputs import as_count, as_key
+from jaxcop.core.tables import Shown, Summary, Table
+from jaxcop.numerics import random
+from jaxcop.numerics.random import host_generator
 from jaxcop.scenarios.build import generate
 from jaxcop.scenarios.reference import Reference, numbered, reference
 from jaxcop.scenarios.result import Scenarios
@@ -63,7 +63,7 @@ def stability(
         repeats: The sets for each method and size. The greedy coupling is deterministic, so each set takes
             the columns in another order.
     """
-    keys, trials = jax.random.split(as_key(key), as_count(repeats, "repeats", 2)), {}
+    keys, trials = random.split(as_key(key), as_count(repeats, "repeats", 2)), {}
     for size in sizes:
         values: dict[str, list[tuple[float, float]]] = {}
         for each in keys:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jaxcop.base.inputs import as_numbers
+from jaxcop.core.inputs import as_numbers
 from jaxcop.margins import Custom, Margin
 from jaxcop.margins.custom import is_distribution
 from jaxcop.numerics.quadrature import legendre_rule

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import scipy
 
+from jaxcop.core.arrays import to_device, to_host
+from jaxcop.numerics import random
 from jaxcop.pairs import Gaussian, PairCopula
 from jaxcop.specify.vines import as_family, parse_edge, strongest, vine
 
@@ -15,7 +16,7 @@ _RTOL = 2e-4
 
 def exceedance(pair: PairCopula) -> Any:
     """P(V above its median | U above its median)."""
-    return 2 * pair.cdf(np.array([0.5, 0.5]))
+    return to_device(2 * to_host(pair.cdf(np.array([0.5, 0.5]))))
 
 
 def _solve(
@@ -52,7 +53,7 @@ def _question(
     high = dict.fromkeys([given] if isinstance(given, str) else given, (0.5, None))
 
     def probability(r: float) -> float:
-        model, key = vine(others | {edge: r}, family), jax.random.key(0)
+        model, key = vine(others | {edge: r}, family), random.fixed_key()
         both, evidence = (
             model.probability(key, box, rtol=_RTOL).value for box in (high | {target: (0.5, None)}, high)
         )

@@ -5,16 +5,17 @@ import typing
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcop.base.inputs import as_numbers, as_rows
-from jaxcop.base.parameters import Interval
-from jaxcop.base.runtime import is_traced
-from jaxcop.base.tables import Shown, Summary, Table
 from jaxcop.copulas import Gaussian
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced, to_device
+from jaxcop.core.inputs import as_numbers, as_rows
+from jaxcop.core.parameters import Interval
+from jaxcop.core.precision import to_working_dtype
+from jaxcop.core.tables import Shown, Summary, Table
 from jaxcop.joint.model import Joint
 from jaxcop.specify.vines import named
 from jaxcop.vine.structure import Structure, as_structure
@@ -36,10 +37,11 @@ def cholesky(x: ArrayLike, covariance: ArrayLike) -> Array:
 
     Only the first column keeps its margin, unless all are normal. A copula keeps them all.
     """
-    factor = jnp.linalg.cholesky(matrix := as_numbers(covariance, "covariance").astype(float))
+    matrix = as_numbers(covariance, "covariance").astype(float)
+    factor = xp.cholesky((matrix + matrix.T) / 2)
     if not is_traced(factor) and not (np.isfinite(factor).all() and np.allclose(matrix, matrix.T)):
         raise ValueError("covariance must be symmetric and positive definite.")
-    return jnp.matmul(as_rows(x, len(factor), "x"), factor.T, precision="highest")
+    return to_device(to_working_dtype(xp.matmul(as_rows(x, len(factor), "x"), factor.T)))
 
 
 def _read(correlation: Any, gaps: bool = False) -> tuple[np.ndarray, list[Any]]:

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcop.base.parameters import Interval
-from jaxcop.base.runtime import is_traced
 from jaxcop.copulas import Gaussian as GaussianCopula
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced, to_device, to_host
+from jaxcop.core.inputs import as_numbers
+from jaxcop.core.parameters import Interval
 from jaxcop.pairs import Gaussian
 from jaxcop.vine.layout import Layout
 from jaxcop.vine.model import Vine
@@ -25,8 +26,7 @@ def from_partials(structure: Structure, partials: Any) -> Array:
     """
     edges = count_edges(as_structure(structure).dim, structure.num_trees)
     if isinstance(partials, list | tuple) and len(partials):
-        xp: Any = jnp if is_traced(partials) else np
-        partials = xp.concatenate([xp.ravel(xp.asarray(tree)) for tree in partials])
+        partials = xp.concatenate([as_numbers(tree, "partials").ravel() for tree in partials])
     if np.shape(partials) != (edges,):
         raise ValueError(f"The structure has {edges} edges, but partials has shape {np.shape(partials)}.")
     for place in () if is_traced(partials) else np.flatnonzero(~(np.abs(partials) < 1)).tolist():
@@ -35,21 +35,21 @@ def from_partials(structure: Structure, partials: Any) -> Array:
         )
     layout = Layout(structure, np.zeros(edges, int), np.zeros(edges, int))
     vine = Vine._unchecked(layout=layout, stacks=(Gaussian(partials),) if edges else (), atoms=None)
-    root = vine.inverse_rosenblatt(np.eye(structure.dim), scale="normal")
-    return jnp.where(np.eye(structure.dim, dtype=bool), 1, jnp.matmul(root.T, root, precision="highest"))
+    root = to_host(vine.inverse_rosenblatt(np.eye(structure.dim), scale="normal"))
+    return to_device(xp.where(np.eye(structure.dim, dtype=bool), 1, xp.matmul(root.T, root)))
 
 
 def to_partials(structure: Structure, correlation: ArrayLike) -> Array:
     """The partial correlations of a matrix on the edges, tree after tree. It is differentiable too."""
     # Each variable is a unit vector, and conditioning takes off a projection.
-    vectors, found = GaussianCopula(correlation)._factor, []
+    vectors, found = to_host(GaussianCopula(correlation))._factor, []
     if vectors.shape != (as_structure(structure).dim,) * 2:
         raise ValueError(
             f"The structure has {structure.dim} variables, but correlation has shape {vectors.shape}."
         )
     for inputs in structure.inputs:
         pairs = vectors[inputs]
-        found.append(rho := jnp.sum(pairs[:, 0] * pairs[:, 1], axis=-1))
+        found.append(rho := xp.sum(pairs[:, 0] * pairs[:, 1], axis=-1))
         vectors = (pairs - rho[:, None, None] * pairs[:, ::-1]).reshape(-1, structure.dim)
-        vectors /= jnp.linalg.norm(vectors, axis=-1, keepdims=True)
-    return jnp.concatenate([jnp.zeros(0, vectors.dtype), *found])
+        vectors = vectors / xp.sqrt(xp.sum(vectors**2, axis=-1, keepdims=True))
+    return to_device(xp.concatenate([np.zeros(0, vectors.dtype), *found]))

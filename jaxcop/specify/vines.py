@@ -8,8 +8,8 @@ import jax
 import numpy as np
 import scipy
 
-from jaxcop.base.runtime import bucket
-from jaxcop.fitting.trees import joinable
+from jaxcop.core.arrays import to_host
+from jaxcop.fitting.vines.trees import joinable
 from jaxcop.joint.model import Joint
 from jaxcop.margins import Uniform
 from jaxcop.pairs import Gaussian, Independence, MinimumInformation, PairCopula
@@ -43,8 +43,8 @@ def pairs_for(values: Sequence[Any], family: Any) -> list[PairCopula]:
     family, found = as_family(family), {0.0: Independence()}
     stated = np.unique([float(value) for value in values if not isinstance(value, PairCopula)])
     for group in (group for group in (stated[stated < 0], stated[stated > 0]) if len(group)):
-        wanted = np.resize(np.clip(group, -strongest(family), strongest(family)), bucket(len(group), 8))
-        stack = jax.device_get(family.from_spearman(wanted))
+        wanted = np.clip(group, -strongest(family), strongest(family))
+        stack = to_host(family.from_spearman(wanted))
         found |= {
             r: jax.tree.map(lambda x, i=i: x[i, ...] if x.ndim else x, stack)
             for i, r in enumerate(group.tolist())

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcop.base.family import Family
+from jaxcop.core.family import Family
 
 Record = dict[str, Any]
 INTEGER, FLOATS = "<i4", ("<f4", "<f8")

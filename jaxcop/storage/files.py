@@ -8,9 +8,10 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from jaxcop.base.inputs import parsing
-from jaxcop.base.runtime import is_traced
-from jaxcop.storage.records import Record, from_record, to_record
+from jaxcop.core.arrays import is_traced
+from jaxcop.core.inputs import parsing
+from jaxcop.storage.arrays import Record
+from jaxcop.storage.records import from_record, to_record
 
 FORMAT_VERSION = 2
 

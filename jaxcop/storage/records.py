@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jaxcop import copulas
-from jaxcop.base.family import Family
+from jaxcop.core.family import Family
+from jaxcop.data.columns import Column, Schema
+from jaxcop.data.frames import Storage
 from jaxcop.fitting.ranking import Candidate, Ranking
-from jaxcop.joint.columns import Column, Schema
-from jaxcop.joint.frames import Storage
 from jaxcop.joint.model import Joint
 from jaxcop.joint.report import Report
 from jaxcop.margins import Margin, registry
@@ -95,7 +95,7 @@ def _column(record: Record, margin: Margin) -> Column:
     )
     labels, exact = _tuples(record["labels"]), tuple(map(float, record["exact"]))
     if labels is not None and not (
-        isinstance(labels, tuple) and margin.sf(len(labels) - 1) == 0 == margin.left_limit(0)
+        isinstance(labels, tuple) and float(margin.sf(len(labels) - 1)) == 0 == float(margin.left_limit(0))
     ):
         raise ValueError(f"column {record['name']!r} has fewer labels than its margin has values")
     return Column(_tuples(record["name"]), str(record["type"]), labels, storage, exact, bool(record["whole"]))

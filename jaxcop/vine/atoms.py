@@ -2,15 +2,16 @@
 
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcop.base.family import Family
-from jaxcop.base.module import Leaf
-from jaxcop.base.parameters import Interval
-from jaxcop.numerics.binning import Position, read
-from jaxcop.numerics.normal import Span
+from jaxcop.core import xp
+from jaxcop.core.family import Family
+from jaxcop.core.module import Leaf
+from jaxcop.core.parameters import Interval
+from jaxcop.core.primitives import read
+from jaxcop.numerics.binning import Position
+from jaxcop.numerics.normal import ScoreInterval
 
 _REACH = 5.5
 # An atom that falls between two probes is narrow enough to count as a point.
@@ -31,13 +32,13 @@ class Atoms(Family):
         if self.table.ndim < 3 or self.table.shape[-2:] != (2, len(PROBES)):
             raise ValueError(f"a table of atoms has shape {self.table.shape}")
 
-    def around(self, z: Array) -> Span:
+    def around(self, z: Array) -> ScoreInterval:
         """For one variable, the atom that holds z, or else z itself."""
-        cell, span = Position.of(z, _REACH, len(PROBES)).cell, Span(z, z)
+        cell, span = Position.of(z, _REACH, len(PROBES)).cell, ScoreInterval(z, z)
         for index in (cell, cell + 1):
             low, high = read(self.table[0], index), read(self.table[1], index)
             inside = (low < z) & (z <= high)
-            span = Span(jnp.where(inside, low, span.low), jnp.where(inside, high, span.high))
+            span = ScoreInterval(xp.where(inside, low, span.low), xp.where(inside, high, span.high))
         return span
 
 

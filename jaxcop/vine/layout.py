@@ -6,10 +6,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxcop.base.runtime import float_type, is_traced
+from jaxcop.core import xp
+from jaxcop.core.arrays import to_device, to_host
+from jaxcop.core.family import Family
+from jaxcop.core.precision import float_type
 from jaxcop.pairs import Independence, PairCopula
 from jaxcop.vine.structure import Structure, digest
 
@@ -90,6 +92,11 @@ def stack_pairs(structure: Structure, pairs: Sequence[PairCopula]) -> tuple[Layo
 
 
 def _stacked(leaves: list[Any], axis: int) -> jax.Array:
-    if is_traced(leaves):
-        return jnp.stack(leaves, axis)
-    return jax.device_put(np.moveaxis(np.array(leaves, float_type()), 0, axis))
+    return to_device(xp.moveaxis(xp.stack(to_host(leaves)), 0, axis).astype(float_type()))
+
+
+def varying_parameters(stack: Family) -> dict[str, Any]:
+    """The parameters of a stack that vary by row."""
+    if stack._own_axes and len(stack.batch_shape) > 1:
+        raise ValueError("These are many vines with kernel edges at once. Evaluate them with jax.vmap.")
+    return {name: leaf for name in stack._parameters() if (leaf := getattr(stack, name)).ndim > 1}

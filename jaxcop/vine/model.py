@@ -1,35 +1,39 @@
 """The vine copula."""
 
 import functools
-import math
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Hashable, Sequence
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxcop.base.inputs import Scale, as_choice, as_key, is_normal
-from jaxcop.base.module import static
-from jaxcop.base.runtime import array_module, float_type, is_eager, is_traced
-from jaxcop.base.sharding import is_sharded, mesh_for
-from jaxcop.base.tables import Summary
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced, to_device, to_host
+from jaxcop.core.inputs import Scale, as_choice, as_key, is_normal
+from jaxcop.core.module import static
+from jaxcop.core.precision import to_working_dtype
+from jaxcop.core.tables import Summary
+from jaxcop.execution.executor import Formula
+from jaxcop.execution.maps import map_values, run
+from jaxcop.execution.memory import sample_shape
+from jaxcop.execution.noise import SamplingMethod, random_noise, sobol_noise
+from jaxcop.execution.sharding import checked_shards
 from jaxcop.inference.conditional import Multivariate
 from jaxcop.inference.evidence import INTERVAL, Walker
 from jaxcop.inference.importance import Estimate
 from jaxcop.numerics import normal
-from jaxcop.numerics.normal import Span
-from jaxcop.numerics.sampling import random_scores, sobol_scores
+from jaxcop.numerics.normal import ScoreInterval
+from jaxcop.numerics.scale import checked_intervals
 from jaxcop.pairs import Independence, PairCopula
-from jaxcop.vine import eager, queries, traced
+from jaxcop.vine import queries
 from jaxcop.vine.atoms import Atoms
+from jaxcop.vine.engine import drivers
+from jaxcop.vine.engine.machine import Rows
+from jaxcop.vine.engine.tasks import Job, Walk
 from jaxcop.vine.layout import Layout, stack_pairs
-from jaxcop.vine.machine import Rows
 from jaxcop.vine.structure import Structure, as_structure
 from jaxcop.vine.summary import describe
-from jaxcop.vine.tasks import Job, Walk, result_width
 
 
 class Vine(Multivariate):
@@ -101,7 +105,7 @@ class Vine(Multivariate):
         `lower` holds the left limits F(x-), which equal `u` where a variable is continuous. The density is
         then the probability over the atoms' widths.
         """
-        return self._transform("log_prob", u, scale, lower)
+        return to_device(self._transform("log_prob", u, scale, lower))
 
     def rosenblatt(
         self,
@@ -118,33 +122,39 @@ class Vine(Multivariate):
         """
         result = self._transform("rosenblatt", u, scale, lower)
         if result.shape[-1] == self.dim:
-            return result
-        return _within(result, None if key is None else as_key(key), is_normal(scale))
+            return to_device(result)
+        z = result[..., 1::2]
+        if key is not None:
+            z = map_values(
+                normal.within, ScoreInterval(result[..., ::2], z), random_noise(as_key(key), z.shape)
+            )
+        return to_device(z if is_normal(scale) else map_values(normal.to_unit, z))
 
     def inverse_rosenblatt(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """The inverse of `rosenblatt`, which turns independent uniforms into draws."""
-        return self._transform("inverse", u, scale)
+        return to_device(self._transform("inverse", u, scale))
 
     def sample(
-        self, key: Array, n: int, *, method: Literal["random", "sobol"] = "random", scale: Scale = "uniform"
+        self, key: Array, n: int, *, method: SamplingMethod = "random", scale: Scale = "uniform"
     ) -> Array:
         """Draws of shape `(n, *batch_shape, dim)`, differentiable in the parameters.
 
         `"sobol"` gives randomised quasi-Monte Carlo points, which are most even when n is a power of 2.
         """
-        source, shape = as_key(key), self._draws(n)
+        source = as_key(key)
+        shape = sample_shape(n, self.batch_shape, self.dim)
         if as_choice(method, "method", ("random", "sobol")) == "sobol":
             # The first coordinates are the most even, so they go to the variables that are drawn first.
-            scores = sobol_scores(source, n, self.dim)[:, np.argsort(self.structure.order)]
+            scores = to_host(sobol_noise([source], n, self.dim))[0][:, np.argsort(self.structure.order)]
             source = Rows(scores.reshape(n, *[1] * len(self.batch_shape), self.dim), True)
-        return self._run("inverse", source, shape, is_normal(scale))
+        return to_device(self._run("inverse", source, shape, is_normal(scale)))
 
     def cdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
         """P(U <= u), by quasi-Monte Carlo with a fixed key. `cdf_estimate` adds the standard error."""
-        return jnp.asarray(self.cdf_estimate(u, scale=scale).value, float_type())
+        return to_device(to_working_dtype(self.cdf_estimate(u, scale=scale).value))
 
     def cdf_estimate(self, u: ArrayLike, *, scale: Scale = "uniform") -> Estimate:
-        return self._cdf_estimate(normal.checked_spans(u, u, self.dim, scale).high)
+        return self._cdf_estimate(checked_intervals(u, u, self.dim, scale).high)
 
     def summary(self, max_edges: int | None = 40) -> Summary:
         """Text with the families and a table of the first `max_edges` dependent edges; None lists all."""
@@ -163,11 +173,10 @@ class Vine(Multivariate):
     def _transform(self, job: Job, u: ArrayLike, scale: Scale, lower: ArrayLike | None = None) -> Array:
         gives_scores = is_normal(scale) and job != "log_prob"
         if lower is not None:
-            return self._on_spans(job, normal.checked_spans(u, lower, self.dim, scale), None, gives_scores)
+            return self._on_intervals(job, checked_intervals(u, lower, self.dim, scale), None, gives_scores)
         if job != "inverse":
             self._require_points()
-        check = normal.checked_shards if is_sharded(u) else normal.checked_rows
-        rows, are_scores = check(u, self.dim, scale)
+        rows, are_scores = checked_shards(u, self.dim, scale)
         return self._run(job, Rows(rows, are_scores), self._broadcast_rows(rows.shape[:-1]), gives_scores)
 
     def _require_points(self) -> None:
@@ -178,88 +187,62 @@ class Vine(Multivariate):
                 "as points, pass lower=u."
             )
 
-    def _on_spans(self, job: Job, rows: Span, discrete: Any, gives_scores: bool = False) -> Array:
-        """Only the `discrete` variables have atoms; None if that is not known. Spans come out as scores."""
-        xp: Any = jnp if is_traced(rows) else np
-        if discrete is None and xp is np:
+    def _on_intervals(
+        self, job: Job, rows: ScoreInterval, discrete: Any, gives_scores: bool = False
+    ) -> Array:
+        """Only the `discrete` variables have atoms; None if that is not known. Intervals come out as scores."""
+        if discrete is None and not is_traced(rows):
             discrete = np.flatnonzero((rows.low < rows.high).reshape(-1, self.dim).any(axis=0))
         elif discrete is None:
             discrete = self.discrete or range(self.dim)
             stray = (rows.low < rows.high) & ~np.isin(np.arange(self.dim), discrete)
-            rows = Span(rows.low, jnp.where(stray, jnp.nan, rows.high))
+            rows = ScoreInterval(rows.low, xp.where(stray, np.nan, rows.high))
         shape, layout = self._broadcast_rows(rows.high.shape[:-1]), self.layout.with_discrete(discrete)
         if not layout.discrete:
             return self._run(job, Rows(rows.high, True), shape, gives_scores, layout)
         both = xp.stack(rows, axis=-1).reshape(*rows.high.shape[:-1], 2 * self.dim)
         return self._run(job, Rows(both, True, True), shape, job != "log_prob", layout)
 
-    def _density(self, rows: Span, discrete: Sequence[int]) -> Array:
-        return self._on_spans("log_prob", rows, discrete)
+    def _density(self, rows: ScoreInterval, discrete: Sequence[int]) -> Array:
+        return self._on_intervals("log_prob", rows, discrete)
 
     def _with_atoms(self, discrete: Sequence[int], atoms: Atoms | None) -> "Vine":
         return self._replace(layout=self.layout.with_discrete(discrete), atoms=atoms)
 
     def _run(
-        self, job: Job, source: Rows | Array, shape: tuple[int, ...], gives_scores: bool, layout: Any = None
-    ) -> Array:
-        if is_eager() and (mesh := mesh_for(jax.tree.leaves(source)[0])):
-            with jax.set_mesh(mesh):
-                return self._compute(job, source, shape, gives_scores, layout, on_mesh=True)
-        result = self._compute(job, source, shape, gives_scores, layout)
-        return jax.device_put(result) if isinstance(result, np.ndarray) else result
-
-    def _compute(
         self,
         job: Job,
         source: Rows | Array,
         shape: tuple[int, ...],
         gives_scores: bool,
-        layout: Any = None,
-        on_mesh: bool = False,
+        layout: Layout | None = None,
     ) -> Any:
-        """The result, which is NumPy's outside a transformation and on one device."""
-        layout, stacks, draws = layout or self.layout, self.stacks, job == "inverse" or isinstance(job, Walk)
+        """The job's result, as an array of either library."""
+        layout = layout or self.layout
+        stacks = self.stacks
+        draws = job == "inverse" or isinstance(job, Walk)
         if draws and self.atoms is None:
             layout = layout.with_discrete(())
         elif draws and self.atoms is not None:
             # A batch of refitted vines holds a copy of the atoms for each.
             first = (0,) * (self.atoms.table.ndim - 3)
-            stacks = (*stacks, self.atoms._replace(table=self.atoms.table[first]) if first else self.atoms)
-        n, width = math.prod(shape), result_width(layout, job)
-        result_shape = (*shape, width) if width else shape
+            stacks = (*stacks, self.atoms._replace(table=to_host(self.atoms.table)[first]))
         form = "weighted" if isinstance(job, Walk) else "scores" if gives_scores else "unit"
-        if n == 0:
-            return np.empty(result_shape, float_type())
-        if not is_eager() or self.batch_shape or on_mesh:
-            return traced.run(layout, job, shape, form, stacks, source)
-        if isinstance(source, Rows):
-            source = source._replace(values=np.asarray(source.values).reshape(n, -1))
-        key = job, eager.chunk_rows(n, self.dim, job), float_type(), layout.discrete
-        if key not in self._programs:
-            self._programs[key] = eager.prepare(layout, stacks, *key[:2])
-        return self._programs[key](source, n, form).reshape(result_shape)
+        return drivers.evaluate(layout, stacks, job, source, shape, form, self._prepared)
 
     def _walker(self, modes: tuple[int, ...], looseness: np.ndarray) -> Walker:
         return queries.walker(self, modes, looseness)
 
-    def _span(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> Span:
+    def _span(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> ScoreInterval:
         span = super()._span(j, low, high, mode, scale)
         if mode == INTERVAL or self.atoms is None or j not in self.discrete:
             return span
-        atom = self.atoms._replace(table=self.atoms.table[self.discrete.index(j)]).around(span.high)
-        return Span(*map(array_module().asarray, atom))
+        atoms = self.atoms._replace(table=to_host(self.atoms.table)[self.discrete.index(j)])
+        return to_host(run(Formula(Atoms.around), atoms, span.high))
 
     @functools.cached_property
-    def _programs(self) -> dict[Any, eager.Program]:
+    def _prepared(self) -> dict[Hashable, Any]:
         return {}
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _within(ends: Array, key: Array | None, gives_scores: bool) -> Array:
-    low, z = ends[..., ::2], ends[..., 1::2]
-    if key is not None:
-        z = normal.within(Span(low, z), random_scores(key, z.shape))
-    return z if gives_scores else normal.to_unit(z)
 
 
 def _check_pairs(structure: Structure, pairs: Sequence[Sequence[PairCopula]]) -> None:

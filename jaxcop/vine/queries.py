@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxcop.base.runtime import array_module, is_eager
 from jaxcop.copulas import Gaussian
+from jaxcop.core import xp
+from jaxcop.core.arrays import is_traced, to_host
 from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL, Walker
-from jaxcop.numerics.normal import Span
+from jaxcop.numerics.normal import ScoreInterval
 from jaxcop.pairs import Gaussian as GaussianPair
-from jaxcop.vine.machine import Rows
-from jaxcop.vine.tasks import Job, Slice, Walk, tasks_for, uses_spans
+from jaxcop.vine.engine.machine import Rows
+from jaxcop.vine.engine.tasks import FullConditional, Job, Walk, tasks_for, uses_intervals
 
 if TYPE_CHECKING:
     from jaxcop.vine.model import Vine
@@ -20,19 +21,19 @@ if TYPE_CHECKING:
 _LARGEST_MATRIX = 512
 
 
-def _run(vine: "Vine", job: Job, rows: Span) -> Any:
-    xp, spans = array_module(), uses_spans(vine.layout, job)
-    values = xp.stack(rows, axis=-1).reshape(*rows.high.shape[:-1], -1) if spans else rows.high
-    return vine._compute(job, Rows(values, True, spans), values.shape[:-1], True)
+def _run(vine: "Vine", job: Job, rows: ScoreInterval) -> Any:
+    intervals = uses_intervals(vine.layout, job)
+    values = xp.stack(rows, axis=-1).reshape(*rows.high.shape[:-1], -1) if intervals else rows.high
+    return to_host(vine._run(job, Rows(values, True, intervals), values.shape[:-1], True))
 
 
 def as_gaussian(vine: "Vine") -> Gaussian | None:
     """The same copula by its correlation matrix, in which any variables can come first."""
-    if not is_eager() or vine.discrete or vine.dim > _LARGEST_MATRIX:
+    if is_traced(vine) or vine.discrete or vine.dim > _LARGEST_MATRIX:
         return None
     if [type(stack) for stack in vine.stacks] != [GaussianPair]:
         return None
-    root = np.asarray(vine.inverse_rosenblatt(np.eye(vine.dim), scale="normal"))
+    root = to_host(vine._transform("inverse", np.eye(vine.dim), "normal"))
     matrix = root.T @ root
     resolved = np.linalg.eigvalsh(matrix)[0] > 1000 * np.finfo(matrix.dtype).eps * vine.dim
     return Gaussian._unchecked(correlation=matrix) if resolved else None
@@ -51,13 +52,12 @@ def walker(vine: "Vine", modes: tuple[int, ...], looseness: np.ndarray) -> Walke
     active = matters[: vine.dim] & (kinds == FREE)
     active[intervals] = matters[vine.dim :]
 
-    def walk(box: Span, noise: Any, draws: bool) -> tuple[Any, Any]:
-        xp = array_module()
+    def walk(box: ScoreInterval, noise: Any, draws: bool) -> tuple[Any, Any]:
         ends = (
             xp.concatenate([xp.where(kinds == FREE, noise, end), noise[..., intervals]], axis=-1)
             for end in box
         )
-        result = _run(vine, Walk(modes, draws), Span(*ends))
+        result = _run(vine, Walk(modes, draws), ScoreInterval(*ends))
         return (
             (result[..., 0], xp.where(kinds == GIVEN, box.high, result[..., 1:])) if draws else (result, None)
         )
@@ -65,22 +65,25 @@ def walker(vine: "Vine", modes: tuple[int, ...], looseness: np.ndarray) -> Walke
     return Walker(walk, active)
 
 
-def bearing_on(vine: "Vine", target: int) -> np.ndarray:
+def markov_blanket(vine: "Vine", target: int) -> np.ndarray:
     """For each variable, whether the target's distribution given all the others depends on it."""
-    outer = tasks_for(vine.layout, Slice(target, False))
+    outer = tasks_for(vine.layout, FullConditional(target, False))
     return outer.upstream(outer.results)[: vine.dim]
 
 
-def along(vine: "Vine", rows: Span, target: int) -> Callable[[Any, Span], Any]:
-    """For some of the `rows`, the log-density up to a constant at each of the target's spans."""
-    xp = array_module()
-    if len(tasks_for(vine.layout, Slice(target, False)).results):
-        values = _run(vine, Slice(target, False), rows)
-        fixed = Span(values[..., ::2], values[..., 1::2]) if vine.discrete else Span(values, values)
+def full_conditional(vine: "Vine", rows: ScoreInterval, target: int) -> Callable[[Any, ScoreInterval], Any]:
+    """For some of the `rows`, the log-density up to a constant at each of the target's intervals."""
+    if len(tasks_for(vine.layout, FullConditional(target, False)).results):
+        values = _run(vine, FullConditional(target, False), rows)
+        fixed = (
+            ScoreInterval(values[..., ::2], values[..., 1::2])
+            if vine.discrete
+            else ScoreInterval(values, values)
+        )
     else:
-        fixed = Span(rows.low[..., :0], rows.high[..., :0])
+        fixed = ScoreInterval(rows.low[..., :0], rows.high[..., :0])
 
-    def log_density(which: Any, spans: Span) -> Any:
+    def log_density(which: Any, intervals: ScoreInterval) -> Any:
         def joined(own: Any, others: Any) -> Any:
             shape = np.broadcast_shapes(own.shape, (*others.shape[:-1], 1))
             parts = own[..., None], others[..., None, :]
@@ -88,11 +91,11 @@ def along(vine: "Vine", rows: Span, target: int) -> Callable[[Any, Span], Any]:
                 [xp.broadcast_to(part, (*shape, part.shape[-1])) for part in parts], axis=-1
             )
 
-        high = joined(spans.high, fixed.high[which])
+        high = joined(intervals.high, fixed.high[which])
         return _run(
             vine,
-            Slice(target, True),
-            Span(joined(spans.low, fixed.low[which]) if vine.discrete else high, high),
+            FullConditional(target, True),
+            ScoreInterval(joined(intervals.low, fixed.low[which]) if vine.discrete else high, high),
         )
 
     return log_density

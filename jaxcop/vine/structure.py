@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from jaxcop.base.inputs import as_count
+from jaxcop.core.inputs import as_count
 
 
 class Edge(NamedTuple):

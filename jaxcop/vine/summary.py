@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxcop.base.inputs import as_count
-from jaxcop.base.tables import Table
+from jaxcop.core.inputs import as_count
+from jaxcop.core.tables import Table
 from jaxcop.pairs import PairCopula
 from jaxcop.vine.structure import Edge
 

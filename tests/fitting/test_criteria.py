@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxcop.fitting.criteria import CRITERIA
-from jaxcop.fitting.data import as_data
-from jaxcop.fitting.trees import Spanning
+from jaxcop.fitting.vines.criteria import CRITERIA
+from jaxcop.fitting.vines.data import as_data
+from jaxcop.fitting.vines.trees import Spanning
 
 
 def strengths(name, z, weights=None):

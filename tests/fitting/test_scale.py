@@ -8,7 +8,7 @@ import pytest
 import jaxcop as jc
 from jaxcop import pairs
 from jaxcop.fitting import criteria, trees
-from jaxcop.fitting.data import as_data
+from jaxcop.fitting.vines.data import as_data
 from tests.cases import KEY, TYPICAL, approx, every_family, gaussian_rows, member
 
 GAUSSIAN = ["independence", "gaussian"]

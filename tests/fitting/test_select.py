@@ -7,7 +7,7 @@ from scipy import optimize
 
 import jaxcop as jc
 from jaxcop import pairs
-from jaxcop.fitting.edges import _cost
+from jaxcop.fitting.pairs.edges import _cost
 from jaxcop.pairs.registry import CLASSIC
 from tests.cases import (
     KEY,
@@ -170,7 +170,7 @@ def test_a_new_data_set_compiles_nothing(compilations):
 
 
 def test_long_fits_show_progress(monkeypatch, capsys):
-    monkeypatch.setattr("jaxcop.fitting.select._QUIET_SECONDS", 0)
+    monkeypatch.setattr("jaxcop.fitting.vines.select._QUIET_SECONDS", 0)
     u = jc.pseudo_obs(np.c_[Z, Z + E, E])
     jc.fit_vine(u, GAUSSIAN, progress=False)
     assert not capsys.readouterr().err

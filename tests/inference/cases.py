@@ -2,8 +2,8 @@ import numpy as np
 
 import jaxcop as jc
 from jaxcop import pairs
-from jaxcop.base.module import Leaf
-from jaxcop.base.parameters import FISHER, Interval, parameter
+from jaxcop.core.module import Leaf
+from jaxcop.core.parameters import FISHER, Interval, parameter
 from tests.cases import random_structure
 
 

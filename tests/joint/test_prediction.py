@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import jaxcop as jc
 from jaxcop import copulas, margins, pairs
 from jaxcop.sklearn import VineDensity, VineRegressor
-from jaxcop.vine.tasks import Slice, tasks_for
+from jaxcop.vine.engine.tasks import FullConditional, tasks_for
 from tests.cases import KEY, approx
 from tests.inference.cases import gaussian_given, gaussian_vine
 from tests.joint.test_fit import fit, fitted, table
@@ -35,7 +35,9 @@ def test_known_conditional_distribution(copula, bits):
 def test_only_edges_that_involve_the_target_are_evaluated():
     cut = jc.Vine(PATH.structure, PATH.pairs[:1])
     assert jc.Joint(NORMALS, cut).predict([[1, -0.5], [np.nan, -0.5]], 2) == approx([-0.2, -0.2], abs=1e-5)
-    assert [int(tasks_for(vine.layout, Slice(2, True)).counted.sum()) for vine in (cut, PATH, ROOTED)] == [
+    assert [
+        int(tasks_for(vine.layout, FullConditional(2, True)).counted.sum()) for vine in (cut, PATH, ROOTED)
+    ] == [
         1,
         2,
         3,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from jaxcop.base.runtime import float_type
+from jaxcop.core.precision import float_type
 from jaxcop.numerics import elementary, normal, student
 from jaxcop.numerics.roots import solve_increasing, with_slope
 from tests.cases import approx

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxcop import pairs
-from jaxcop.base.runtime import float_type
+from jaxcop.core.precision import float_type
 from jaxcop.numerics import normal
 from jaxcop.pairs.oriented import Oriented, orientation
 from tests.cases import KEY, TYPICAL, approx, central_difference, every_family, member

@@ -1,1 +1,0 @@
-"""What every layer stands on: pytree modules, parameter domains, input checks and batching."""

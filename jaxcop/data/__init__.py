@@ -1,0 +1,1 @@
+"""Frames, column types, encoding and ranks."""

@@ -1,0 +1,1 @@
+"""Fit margins: profile the columns, estimate each family, and choose."""

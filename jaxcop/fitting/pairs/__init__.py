@@ -1,0 +1,1 @@
+"""Fit pair copulas to a tree's edges: screen, polish, smooth and choose."""

@@ -1,0 +1,1 @@
+"""Fit a vine: choose trees, fit their edges, and pass the scores on."""

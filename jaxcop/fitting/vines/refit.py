@@ -1,0 +1,125 @@
+"""`refit`: new parameters for a fixed structure and families, as one formula that can be traced."""
+
+import dataclasses
+import functools
+import typing
+
+import jax
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxcop.core import xp
+from jaxcop.core.arrays import to_device
+from jaxcop.core.inputs import FEWEST_ROWS, Scale, check_table, violated
+from jaxcop.core.primitives import cond, switch, write
+from jaxcop.execution import costs
+from jaxcop.execution.executor import Formula, RowWeights
+from jaxcop.execution.maps import run
+from jaxcop.fitting.arguments import as_vine, as_weights
+from jaxcop.fitting.pairs.group import mask_missing
+from jaxcop.fitting.pairs.latent import draw_inside
+from jaxcop.fitting.pairs.polish import polish, polish_intervals
+from jaxcop.fitting.vines.hfunctions import h_function, h_interval
+from jaxcop.numerics import normal
+from jaxcop.numerics.scale import checked_intervals, checked_rows
+from jaxcop.pairs import PairCopula, smoothing
+from jaxcop.pairs.grid import GridCopula
+from jaxcop.pairs.intervals import SAMPLING_NODES, Rule
+from jaxcop.pairs.oriented import Oriented
+from jaxcop.vine.engine.machine import Block, Steps, sweep
+from jaxcop.vine.engine.schedule import schedule
+from jaxcop.vine.layout import Layout
+from jaxcop.vine.model import Vine
+
+# The width of an interval, in scores, that gives the Gaussian fit behind latent draws ample nodes.
+_WIDEST = 6.0
+
+type _Stacks = tuple[PairCopula, ...]
+
+
+def refit[M: (Vine, PairCopula)](
+    model: M,
+    u: ArrayLike,
+    weights: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
+    *,
+    scale: Scale = "uniform",
+) -> M:
+    """The same structure, families and rotations, fitted to `u` tree by tree.
+
+    It works under `jit` and `vmap`, so `jax.vmap(refit, (None, 0))(vine, samples)` fits many data sets at
+    once. The search starts from the model's parameters, and kernel edges are estimated afresh. Each edge uses
+    the rows that it has. Discrete data need their left limits, `lower`.
+    """
+    vine = as_vine(model, "refit")
+    layout = vine.layout if vine.layout.rows is None else dataclasses.replace(vine.layout, rows=None)
+    if lower is None:
+        vine._require_points()
+        rows, are_scores = checked_rows(u, vine.dim, scale)
+        check_table(rows)
+    else:
+        spans = checked_intervals(u, lower, vine.dim, scale)
+        check_table(spans.high)
+        rows, are_scores = xp.stack(spans, axis=1), True
+    load = costs.edge_fits(np.count_nonzero(layout.stack >= 0), len(rows), lower is not None)
+    stacks = run(
+        Formula(_refit, layout, are_scores), vine.stacks, rows, as_weights(weights, len(rows)), load=load
+    )
+    if any(violated(np.isnan, leaf) for leaf in jax.tree.leaves(stacks)):
+        raise ValueError(
+            f"Some edge has fewer than {FEWEST_ROWS} rows without a NaN. Use fit_vine, which copes."
+        )
+    fitted = vine._replace(layout=layout, stacks=to_device(stacks))
+    return typing.cast(M, fitted if isinstance(model, Vine) else fitted.pair(0, 0))
+
+
+def _fit_edge(start: Oriented, scores: Array, weights: Array) -> PairCopula:
+    """`scores` holds two points, or the ends of two intervals."""
+    mass = mask_missing(scores, weights)[-1]
+    are_points = len(scores) == 2
+    if isinstance(start.pair, GridCopula):
+        points = scores if are_points else draw_inside(scores, _WIDEST, RowWeights(weights))[0]
+        z1, z2, _ = mask_missing(points, mass)
+        estimate, _, dof = smoothing.cross_validated(smoothing.bins_for(len(z1)), z1, z2, mass)
+        pair = start._replace(pair=start.pair._of(estimate, dof, len(start.pair.grid))).facing()
+    elif are_points:
+        pair = polish(None, scores, start, RowWeights(weights))[0]
+    else:
+        pair = polish_intervals(None, scores, (start, Rule(SAMPLING_NODES)), RowWeights(weights))[0]
+    return jax.tree.map(lambda leaf: xp.where(xp.sum(mass > 0) >= FEWEST_ROWS, leaf, np.nan), pair)
+
+
+def _refit(layout: Layout, are_scores: bool, stacks: _Stacks, rows: Array, weights: Array) -> _Stacks:
+    """Sweep through the density's schedule. An edge's first task fits it before it passes the scores on."""
+    if not stacks:
+        return stacks
+    plan = schedule(layout.with_discrete(()), "log_prob", 1)
+    scores = normal.as_scores(rows.T, are_scores)
+    # A value that is invalid, not missing, leaves no rows, and so gives NaN.
+    weights = xp.where((xp.isfinite(scores) | xp.isnan(rows.T)).all(), weights, 0)
+
+    def task(number: int, stacks: _Stacks, block: Block) -> tuple[_Stacks, Array]:
+        (member,) = block.members
+        *orientation, is_first = block.settings[:, 0]
+        inputs = xp.concatenate([block.first, block.second]).reshape(-1, len(rows))
+        start = Oriented(jax.tree.map(lambda leaf: leaf[member], stacks[number]), *orientation)
+        pair = cond(is_first > 0, lambda: _fit_edge(start, inputs, weights), lambda: start.pair)
+        fitted = start._replace(pair=pair)
+        output = (
+            h_function(inputs, fitted)
+            if len(inputs) == 2
+            else h_interval(inputs, (fitted, Rule(SAMPLING_NODES)))
+        )
+        stack = jax.tree.map(lambda leaf, new: write(leaf, member, new), stacks[number], pair)
+        return (*stacks[:number], stack, *stacks[number + 1 :]), output[None]
+
+    def work(stacks: _Stacks, block: Block) -> tuple[_Stacks, Array]:
+        return switch(
+            block.operation, [functools.partial(task, each.stack) for each in plan.operations], stacks, block
+        )
+
+    buffer = xp.pad(scores, [(0, plan.slots - len(scores)), *[(0, 0)] * (scores.ndim - 1)])
+    steps = Steps(plan.operation, plan.places, plan.settings.astype(scores.dtype))
+    copies = jax.tree.map(lambda leaf: leaf.copy(), stacks)
+    return sweep(work, steps, (0, len(plan.operation)), buffer, copies)[1]

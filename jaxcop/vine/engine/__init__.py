@@ -1,0 +1,1 @@
+"""What evaluates a vine: tasks, their schedule, one machine, and its drivers."""

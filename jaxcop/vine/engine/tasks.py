@@ -1,0 +1,186 @@
+"""Turn a job on a vine into a list of tasks. All on the host.
+
+A task reads two values and writes one. It either conditions (the second score given the first, with the
+edge's log-density) or inverts that.
+
+If any variable is discrete or kept to an interval, each value is a span: the scores of F(x-) and F(x). A
+sampler draws a discrete variable as a point, finds the atom around it, and conditions the later variables on
+that atom.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+import scipy
+
+from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL
+from jaxcop.vine.layout import Layout
+
+
+class Walk(NamedTuple):
+    """Draw the variables that are not given, in the sampling order, and weigh the row by the evidence.
+
+    It reads each variable's value, interval or noise, and then noise for each interval.
+    """
+
+    modes: tuple[int, ...]
+    draws: bool  # Whether the scores are wanted, beside the log-weight.
+
+
+class FullConditional(NamedTuple):
+    """The log-density as a function of one variable, up to a constant.
+
+    The outer part reads rows, and gives the values that the target does not move. The inner part reads the
+    target and then those values, and visits only the edges that involve the target.
+    """
+
+    target: int
+    inner: bool
+
+
+type Job = Literal["log_prob", "rosenblatt", "inverse"] | Walk | FullConditional
+# In place of an edge: draw inside a span.
+DRAW = -1
+
+
+class Tasks(NamedTuple):
+    """Tasks on numbered values: the variables, then two outputs for each edge, then a walk's copies."""
+
+    edge: np.ndarray  # Past the last edge: the discrete variable whose atom to find.
+    side: np.ndarray  # The side of the edge whose variable the task computes.
+    values: np.ndarray  # (tasks, 3): the two inputs and the output.
+    inverts: np.ndarray
+    counted: np.ndarray
+    boxed: np.ndarray  # Whether the second input is an interval.
+    seeds: np.ndarray
+    results: np.ndarray
+
+    def only(self, kept: np.ndarray) -> "Tasks":
+        return self._replace(**{name: getattr(self, name)[kept] for name in self._fields[:6]})
+
+    def upstream(self, values: np.ndarray) -> np.ndarray:
+        """For each value, whether the counted tasks or these `values` depend on it."""
+        return self._reach(
+            np.r_[values, self.values[self.counted, :2].ravel()], self.values[:, 2:], self.values[:, :2]
+        )
+
+    def downstream(self, values: np.ndarray) -> np.ndarray:
+        return self._reach(values, self.values[:, :2], self.values[:, 2:])
+
+    def _reach(self, start: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        size = max(self.values.max(initial=0), self.seeds.max()) + 1
+        sources, targets = (part.ravel() for part in np.broadcast_arrays(before, after))
+        links = np.r_[sources, np.full(len(start), size)], np.r_[targets, start]
+        graph = scipy.sparse.csr_array((np.ones(len(links[0])), links), (size + 1, size + 1))
+        return (
+            np.bincount(scipy.sparse.csgraph.breadth_first_order(graph, size)[0], minlength=size + 1)[:size]
+            > 0
+        )
+
+    def pruned(self) -> "Tasks":
+        return self.only(self.counted | self.upstream(self.results)[self.values[:, 2]])
+
+
+def _values(layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each edge's input and output values and later side, and each variable's Rosenblatt value.
+
+    An independence edge passes its inputs on, so it needs no task.
+    """
+    structure = layout.structure
+    previous, ends = np.arange(structure.dim), np.arange(structure.dim)
+    inputs, outputs = np.zeros((2, len(layout.stack), 2), int)
+    later = np.concatenate([np.zeros(0, int), *structure.later_sides])
+    for t, joined in enumerate(structure.inputs):
+        local = np.arange(len(joined))
+        edges = structure.position(t, 0) + local
+        inputs[edges] = previous[joined]
+        fresh = structure.dim + 2 * edges[:, None] + [0, 1]
+        outputs[edges] = np.where(layout.stack[edges, None] >= 0, fresh, inputs[edges])
+        ends[structure.variables[t][local, later[edges]]] = outputs[edges, later[edges]]
+        previous = outputs[edges].ravel()
+    return inputs, outputs, later, ends
+
+
+def tasks_for(layout: Layout, job: Job) -> Tasks:
+    if ("tasks", job) not in layout.memo:
+        layout.memo["tasks", job] = _tasks(layout, job)
+    return layout.memo["tasks", job]
+
+
+def _tasks(layout: Layout, job: Job) -> Tasks:
+    if isinstance(job, FullConditional):
+        return _slice(tasks_for(layout, "log_prob"), job)
+    inputs, outputs, later, ends = _values(layout)
+    edges, variables = np.flatnonzero(layout.stack >= 0), np.arange(layout.structure.dim)
+    # Every edge has a task for its later variable, and one for the other if a further edge reads it.
+    # The density may come from either, and is cheaper given a point.
+    read, atomic = np.isin(outputs[edges], inputs[edges]), np.isin(layout.variables[edges], layout.discrete)
+    own = later[edges] if job != "log_prob" else (2 * read + atomic).argmax(axis=1)
+    extra = read[np.arange(len(edges)), 1 - own]
+    edge, side = np.r_[edges, edges[extra]], np.r_[own, 1 - own[extra]]
+    main, none = np.arange(len(edge)) < len(edges), np.zeros(len(edge), bool)
+    values = np.c_[inputs[edge, 1 - side], inputs[edge, side], outputs[edge, side]]
+    forward = Tasks(edge, side, values, none, main, none, variables, ends)
+    if job == "log_prob":
+        return forward._replace(results=ends[:0])
+    if job == "rosenblatt":
+        return forward._replace(counted=none)
+    return _walk(layout, forward, job if isinstance(job, Walk) else Walk((FREE,) * len(ends), True))
+
+
+def _walk(layout: Layout, forward: Tasks, job: Walk) -> Tasks:
+    """From the `forward` tasks, whose counted ones lead each variable up to its Rosenblatt value."""
+    modes, size = np.array(job.modes), layout.structure.dim + 2 * len(layout.stack)
+    variables, ends, discrete = forward.seeds, forward.results, np.isin(forward.seeds, layout.discrete)
+    # Copies of the values: the points drawn for a discrete variable; an interval's spans; and its noise.
+    drawn, box, noise = size * (discrete & (modes != GIVEN)), 2 * size, 3 * size
+    owner = layout.variables[forward.edge, forward.side]
+    down, inside = forward.counted & (modes[owner] != GIVEN), forward.counted & (modes[owner] == INTERVAL)
+    inverse = (forward.values + np.outer(drawn[owner], [0, 1, 1]))[:, [0, 2, 1]]
+    up = forward._replace(counted=forward.counted & ~down)
+    found, kept = np.flatnonzero(drawn), np.flatnonzero(modes == INTERVAL)
+
+    def others(edge: np.ndarray, *values: np.ndarray) -> Tasks:
+        none = np.zeros(len(edge), bool)
+        return Tasks(edge, 0 * edge, np.column_stack(values), none, none, none, variables, ends)
+
+    parts = [
+        up._replace(values=inverse, inverts=down).only(down),
+        up.only(~down | discrete[owner]),
+        forward._replace(values=forward.values + np.array([0, box, box]), boxed=inside).only(inside),
+        others(len(layout.stack) + np.cumsum(discrete)[found] - 1, found + size, found + size, found),
+        others(np.full(len(kept), DRAW), ends[kept] + box, kept + noise, (ends + drawn)[kept]),
+    ]
+    seeds = np.select([modes == GIVEN, modes == INTERVAL], [variables, variables + box], ends + drawn)
+    joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in Tasks._fields[:6]}
+    return Tasks(
+        **joined, seeds=np.r_[seeds, kept + noise], results=(variables + drawn)[: job.draws * len(modes)]
+    ).pruned()
+
+
+def _slice(density: Tasks, job: FullConditional) -> Tasks:
+    moved = density.downstream(np.array([job.target]))
+    inner = density.only(involved := moved[density.values[:, 2]])
+    fixed = np.unique(inner.values[:, :2][~moved[inner.values[:, :2]]])
+    if job.inner:
+        return inner._replace(seeds=np.r_[job.target, fixed])
+    return density._replace(counted=density.inverts, results=fixed).only(~involved).pruned()
+
+
+def uses_intervals(layout: Layout, job: Job) -> bool:
+    return bool(layout.discrete) or (isinstance(job, Walk) and INTERVAL in job.modes)
+
+
+def result_rows(layout: Layout, job: Job, slots: np.ndarray) -> np.ndarray:
+    """The results' rows in the buffer, counting both ends of each span. Draws are points."""
+    if not uses_intervals(layout, job):
+        return slots
+    return (2 * slots[:, None] + ([1] if job == "inverse" or isinstance(job, Walk) else [0, 1])).ravel()
+
+
+def result_width(layout: Layout, job: Job) -> int:
+    """The numbers that a row gets, or 0 for the log-density alone. A walk's log-weight is first."""
+    if job in ("log_prob", "inverse"):
+        return layout.structure.dim * (job == "inverse")
+    width = len(result_rows(layout, job, tasks_for(layout, job).results))
+    return width + (isinstance(job, Walk) and job.draws)
