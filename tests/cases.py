@@ -49,7 +49,7 @@ def shared_path(name):
 
 
 def shared_table(name):
-    return pd.read_csv(shared_path(name), float_precision="round_trip")
+    return pd.read_csv(shared_path(name))
 
 
 def gaussian_rows(correlation, n, seed=0):

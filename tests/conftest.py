@@ -6,6 +6,8 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+import jaxcop as jc
+
 CACHE = "JAXCOP_TEST_CACHE"
 settings.register_profile(
     "seeded",
@@ -18,12 +20,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)
-# The tests' time is nearly all compiling. These make it a third, by changing only how kernels are emitted.
-if jax.__version_info__ < (0, 11):
-    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
-jax.config.update("jax_disable_most_optimizations", True)
 # Source locations take a tenth of the time of lowering.
 jax.config.update("jax_traceback_in_locations_limit", 0)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--execution", default="auto", choices=["auto", "numpy", "xla"], help="the mode of every test"
+    )
+    parser.addoption(
+        "--optimised", action="store_true", help="compile as users do, which takes twice as long"
+    )
 
 
 def pytest_configure(config):
@@ -34,6 +41,26 @@ def pytest_configure(config):
         os.environ[CACHE] = folder.name
     jax.config.update("jax_compilation_cache_dir", os.environ[CACHE])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    jax.config.update("jax_disable_most_optimizations", not config.getoption("--optimised"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _execution(request):
+    with jc.execution(request.config.getoption("--execution")):
+        yield
+
+
+@pytest.fixture(params=["numpy", "xla"])
+def mode(request):
+    """Run the test on both executors, whatever the run's own mode."""
+    with jc.execution(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def on_xla():
+    with jc.execution("xla"):
+        yield
 
 
 @pytest.fixture(params=[64, 32], ids=["float64", "float32"])
@@ -48,9 +75,9 @@ def compilations():
     """A list that gains an entry whenever XLA compiles."""
     events = []
 
-    def listen(event, duration, **_):
+    def listen(event, duration, **details):
         if event.endswith("backend_compile_duration"):
-            events.append(duration)
+            events.append(details.get("fun_name"))
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield events

@@ -96,5 +96,9 @@ def test_links_between_pages_resolve():
 
 
 def test_the_reference_lists_every_public_name():
-    listed = re.findall(r"^::: jaxcop\.(\w+)$", (ROOT / "docs" / "reference.md").read_text(), re.MULTILINE)
+    listed = re.findall(
+        r"^::: jaxcop\.(?:execution\.choice\.)?(\w+)$",
+        (ROOT / "docs" / "reference.md").read_text(),
+        re.MULTILINE,
+    )
     assert sorted(listed) == sorted([*jc.__all__, "numpyro", "plot", "sklearn"])

@@ -7,14 +7,16 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    "base",
+    "core",
     "numerics",
+    "execution",
     "inference",
     "pairs",
     "margins",
     "copulas",
     "vine",
     "fitting",
+    "data",
     "joint",
     "adaptation",
     "scenarios",
@@ -26,14 +28,68 @@ LAYERS = [
 ]
 
 
+def layer_of(path):
+    return path.relative_to(ROOT).parts[1]
+
+
 def test_imports_point_only_to_earlier_layers():
-    sources = list((ROOT / "jaxcop").glob("*/*.py"))
-    assert {path.parent.name for path in sources} == set(LAYERS)
+    sources = list((ROOT / "jaxcop").glob("*/**/*.py"))
+    assert {layer_of(path) for path in sources} == set(LAYERS)
     for path in sources:
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxcop"):
                 for layer in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert LAYERS.index(layer) <= LAYERS.index(path.parent.name), path
+                    assert LAYERS.index(layer) <= LAYERS.index(layer_of(path)), path
+
+
+SEAM = "execution/", "vine/engine/"
+# Names that say how work runs, and the files outside the seam that may use each.
+HOW = {
+    "on_cpu": {"core/primitives.py"},
+    "bucket": set(),
+    "padded": set(),
+    "padded_rows": set(),
+    "TILE": set(),
+    "ThreadPoolExecutor": set(),
+    "get_opaque_trace_state": set(),
+    "shard_map": set(),
+    "XlaExecutor": set(),
+    # These hold a body for each library.
+    "on_jax": {
+        "core/xp.py",
+        "core/primitives.py",
+        *(f"numerics/{name}.py" for name in ("quadrature", "roots", "sampling")),
+    },
+    "jit": {
+        "core/primitives.py",
+        "core/unconstrained.py",
+        *(f"numerics/{name}.py" for name in ("elementary", "quadrature", "student")),
+    },
+    "jnp": {
+        "core/xp.py",
+        "core/primitives.py",
+        "core/inputs.py",
+        "core/precision.py",
+        "numerics/random.py",
+        "data/ranks.py",
+        "numpyro.py",
+    },
+}
+
+
+def names_in(path):
+    nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+    return {getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes}
+
+
+def test_formulas_and_statistics_do_not_say_how_they_run():
+    package = ROOT / "jaxcop"
+    used = {path.relative_to(package).as_posix(): names_in(path) for path in package.rglob("*.py")}
+    for name, allowed in HOW.items():
+        assert {
+            file for file, names in used.items() if name in names and not file.startswith(SEAM)
+        } == allowed, name
+    assert not any("get_opaque_trace_state" in names for names in used.values())
 
 
 def run(script):

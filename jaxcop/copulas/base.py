@@ -13,6 +13,7 @@ from jaxcop.core import xp
 from jaxcop.core.arrays import to_device, to_host
 from jaxcop.core.family import Family
 from jaxcop.core.inputs import Scale, as_key, is_normal
+from jaxcop.core.precision import float_type
 from jaxcop.core.primitives import certainly, scan, stop_gradient
 from jaxcop.execution.choice import choose
 from jaxcop.execution.executor import Formula
@@ -125,9 +126,9 @@ class Copula(Family, Multivariate):
 
     def _tightest_first(self, box: ScoreInterval) -> tuple[Self, ScoreInterval]:
         """The order in which a walk's weights vary least."""
-        order = xp.argsort(
-            stop_gradient(xp.where(box.low < box.high, normal.log_mass(box), -np.inf)), stable=True
-        )
+        # Rounded, or the last bits would order intervals of equal mass, and differently on each executor.
+        log_mass = xp.round(normal.log_mass(box) / float(np.finfo(float_type()).eps) ** 0.6)
+        order = xp.argsort(stop_gradient(xp.where(box.low < box.high, log_mass, -np.inf)), stable=True)
         return self._permuted(order), ScoreInterval(*(xp.take_along_axis(end, order, -1) for end in box))
 
     def _log_mean(self, box: ScoreInterval, points: int) -> Array:

@@ -36,7 +36,8 @@ class Module:
         cls._statics = tuple(field.name for field in fields if field.metadata.get("static"))
         cls._children = tuple(field.name for field in fields if field.name not in cls._statics)
         is_ours = cls.__module__.startswith("jaxcop.") and "jnp" not in vars(sys.modules[cls.__module__])
-        cls._may_call_jax = cls._may_call_jax or not is_ours
+        if not is_ours and "_may_call_jax" not in vars(cls):
+            cls._may_call_jax = True
         keys = [jax.tree_util.GetAttrKey(name) for name in cls._children]
 
         def flatten(module: Module) -> tuple[list[Any], tuple[Any, ...]]:

@@ -45,7 +45,9 @@ class Source:
         self.data, self.library = data, None
         self.columns: dict[Any, Any]
         self.named = (
-            isinstance(data, Mapping) or hasattr(data, "columns") or nw.dependencies.is_into_dataframe(data)
+            isinstance(data, Mapping)
+            or hasattr(type(data), "columns")
+            or nw.dependencies.is_into_dataframe(data)
         )
         if isinstance(data, Mapping):
             self.columns = {name: _as_column(values) for name, values in aligned(data).items()}

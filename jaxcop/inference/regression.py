@@ -111,7 +111,7 @@ def on_nodes(along: Along, log_weights: Any) -> Cells:
             break
         centre[rows], knee[rows] = (each[poor] for each in better)
         mass[rows], log_scale[rows], poor, *better = evaluate(rows, centre[rows], knee[rows])
-    fine = xp.maximum(xp.matmul(mass, _splitting()), 0)
+    fine = xp.maximum(xp.matmul(mass, _splitting().astype(mass.dtype)), 0)
     return Cells(
         _stretched(centre, knee, fine.shape[1] + 1)[0],
         fine / (fine.sum(axis=1, keepdims=True) + 1e-30),

@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from jaxcop.core import xp
 from jaxcop.core.module import Needs, static
 from jaxcop.core.precision import float_type
 from jaxcop.margins.base import Margin
@@ -102,6 +101,6 @@ def _on_host(function: Callable[[np.ndarray], np.ndarray], x: Array) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray(function(np.asarray(values, float)), x.dtype)
 
-    if not xp.on_jax(x):
+    if isinstance(x, np.ndarray | np.generic):
         return call(x)
     return jax.pure_callback(call, jax.ShapeDtypeStruct(x.shape, x.dtype), x, vmap_method="expand_dims")

@@ -66,12 +66,23 @@ def tail(z: Array) -> WithLog:
     return WithLog(xp.exp(-z * z / 2) * scaled, xp.log(scaled) - z * z / 2)
 
 
-@fused_with(on_numpy=lambda log_p: -special.ndtri_exp(log_p))
-def tail_quantile(log_p: Array) -> Array:
-    """The z >= 0 at which Φ(-z) = p, for p up to 1/2."""
+def _tail_quantile(log_p: Array) -> Array:
     s = xp.sqrt(-2 * log_p)
     log_s = xp.log(-2 * log_p) / 2
     return (-2 * log_p - log_s - _gap(1 / (xp.minimum(log_s, 9) + _QUANTILE_KNEE))) / s
+
+
+def _numpy_tail_quantile(log_p: Any) -> np.ndarray:
+    z = -special.ndtri_exp(log_p)
+    # Far out, SciPy's loses three digits.
+    far = z > 40
+    return np.where(far, _tail_quantile(log_p), z) if far.any() else z
+
+
+@fused_with(on_numpy=_numpy_tail_quantile)
+def tail_quantile(log_p: Array) -> Array:
+    """The z >= 0 at which Φ(-z) = p, for p up to 1/2."""
+    return _tail_quantile(log_p)
 
 
 @fused

@@ -97,7 +97,7 @@ def bits(key: Key, shape: tuple[int, ...], dtype: np.dtype) -> Any:
             x, y = _threefry(HostKey(*(word[rows] for word in words)), counters)
             joined = x ^ y if dtype == np.uint32 else x.astype(dtype) << 32 | y
             result[rows, start : start + _WORDS_AT_ONCE] = joined
-    return result.reshape(*key.first.shape, *shape)
+    return result.reshape((*key.first.shape, *shape))
 
 
 def unsigned_type() -> np.dtype:

@@ -142,7 +142,7 @@ class PairCopula(Family):
 
     def transpose(self) -> Self:
         """The copula of (U2, U1)."""
-        return self._transposed()._rotated(-self._rotation % 360)
+        return to_device(to_host(self)._transposed())._rotated(-self._rotation % 360)
 
     def tau(self) -> Array:
         """Kendall's tau."""

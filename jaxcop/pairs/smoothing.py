@@ -44,10 +44,10 @@ def correlation(z1: Array, z2: Array, weights: Array) -> Array:
 
 
 @functools.cache
-def _centres(bins: int) -> tuple[np.ndarray, np.ndarray]:
+def _centres(bins: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """The bins' centres and widths."""
     even = np.linspace(-_SPAN, _SPAN, bins)
-    centres = even / np.sqrt(1 - (even / _KNEE) ** 2)
+    centres = (even / np.sqrt(1 - (even / _KNEE) ** 2)).astype(dtype)
     return centres, np.gradient(centres)
 
 
@@ -65,17 +65,17 @@ def _normal(x: Any, y: Any) -> Array:
 
 def _kernels(bandwidths: Any, bins: int) -> Any:
     """[k, i, j] is the density at bin i of kernel k around bin j. The bandwidth is sqrt(1 - a²) / a."""
-    (centres, widths), b = _centres(bins), bandwidths[:, None, None]
+    (centres, widths), b = _centres(bins, bandwidths.dtype), bandwidths[:, None, None]
     values = xp.exp(-(((centres[:, None] * xp.sqrt(1 + b * b) - centres) / b) ** 2) / 2)
     return values / (xp.sum(values * widths[:, None], axis=1, keepdims=True) + 1e-30)
 
 
 @functools.cache
-def _ladder(bins: int) -> tuple[np.ndarray, np.ndarray]:
+def _ladder(bins: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """The kernels of the ladder of bandwidths, and what a point adds to its own bin under each."""
     narrowest = _NARROWEST * _SPAN / (bins // 2)
     rungs = np.arange(1 + int(np.ceil(2 * np.log2(_WIDEST / narrowest))))
-    kernels = _kernels(narrowest * 2 ** (rungs / 2), bins)
+    kernels = _kernels((narrowest * 2 ** (rungs / 2)).astype(dtype), bins)
     peaks = np.diagonal(kernels, 0, 1, 2)
     return kernels, (peaks[:, :, None] * peaks[:, None]).reshape(len(kernels), -1)
 
@@ -114,7 +114,7 @@ def with_bandwidth(z1: Array, z2: Array, weights: Array, bandwidth: Array) -> tu
 def cross_validated(bins: int, z1: Array, z2: Array, weights: Array) -> tuple[Estimate, Array, Array]:
     """The tuned estimate, its leave-one-out log-likelihood, and its effective number of parameters."""
     rho, n = correlation(z1, z2, weights), weights.sum()
-    centres, widths = _centres(bins)
+    centres, widths = _centres(bins, n.dtype)
     half = bins // 2
     row, column = (
         xp.round(xp.clip(_warp(x) * (half / _SPAN), -half, half)).astype(np.int32) + half
@@ -123,7 +123,7 @@ def cross_validated(bins: int, z1: Array, z2: Array, weights: Array) -> tuple[Es
     counts, squares = (tally(bins * bins, (row * bins + column, w)) for w in (weights, weights**2))
     own_weight = squares / (counts + 1e-30)
 
-    kernels, own_density = _ladder(bins)
+    kernels, own_density = _ladder(bins, n.dtype)
     smooth = xp.matmul(xp.matmul(kernels, counts.reshape(bins, bins)), kernels.mT).reshape(len(kernels), -1)
     others = xp.maximum(smooth - own_weight * own_density, 0)
 

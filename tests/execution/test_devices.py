@@ -12,11 +12,12 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import jaxcop as jc
 from jaxcop import pairs
-from jaxcop.fitting import growth
+from jaxcop.fitting.vines import growth
 from tests.cases import KEY
 from tests.two_processes import FAMILIES, table
 
-# The tolerance that docs/devices.md states.
+pytestmark = pytest.mark.usefixtures("on_xla")
+# The tolerance that docs/large.md states.
 CLOSE = {"atol": 1e-9, "rtol": 0}
 VINE = jc.Vine(
     jc.Structure.dvine([1, 0, 2]), [[pairs.Gaussian(0.5), pairs.Clayton(2, 90)], [pairs.Gaussian(-0.3)]]
@@ -55,7 +56,9 @@ def test_host_data_is_sharded_over_the_current_mesh(monkeypatch):
     expected, tables, fit_edges = jc.fit_vine(u, ["gaussian"], None, lower=lower), [], growth.fit_edges
 
     def spy(data, *rest):
-        tables.append(data.latent.ends.addressable_data(0).shape[1] / data.latent.ends.shape[1])
+        tables.append(
+            data.latent.ends._values.addressable_data(0).shape[1] / data.latent.ends._values.shape[1]
+        )
         return fit_edges(data, *rest)
 
     monkeypatch.setattr("jaxcop.fitting.vines.growth.fit_edges", spy)

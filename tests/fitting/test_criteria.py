@@ -1,19 +1,21 @@
 import itertools
 
-import jax
 import numpy as np
 import pytest
 from scipy import stats
 
+from jaxcop.execution.choice import choose_for_fit
 from jaxcop.fitting.vines.criteria import CRITERIA
-from jaxcop.fitting.vines.data import as_data
+from jaxcop.fitting.vines.data import CheckedRows
 from jaxcop.fitting.vines.trees import Spanning
+
+pytestmark = pytest.mark.usefixtures("mode")
 
 
 def strengths(name, z, weights=None):
-    scores, mass, dim = as_data(z, None, None, weights, "normal")[:3]
-    pairs = np.array(list(itertools.combinations(range(dim), 2)))
-    return pairs, CRITERIA[name](scores, pairs, mass)
+    data = CheckedRows.of(z, None, None, weights, "normal").on(choose_for_fit(0))
+    pairs = np.array(list(itertools.combinations(range(data.dim), 2)))
+    return pairs, CRITERIA[name](data.scores, pairs)
 
 
 @pytest.mark.parametrize("n", [300, 1400])
@@ -43,11 +45,7 @@ def test_only_information_sees_a_v_shape():
 
 def test_tree_is_maximal_and_ties_go_to_the_first_pair():
     def choose(values):
-        return (
-            Spanning(4, [], lambda *_: np.array(values))
-            .choose(0, lambda: (jax.numpy.zeros(1), None))
-            .tolist()
-        )
+        return Spanning(4, [], lambda *_: np.array(values)).choose(0, lambda: None).tolist()
 
     assert choose([0.9, 0.8, 0, 0.85, 0.1, 0]) == [[0, 1], [1, 2], [1, 3]]
     assert choose(0.5 + 1e-14 * np.arange(6)) == [[0, 1], [0, 2], [0, 3]]

@@ -7,8 +7,9 @@ import pytest
 
 import jaxcop as jc
 from jaxcop import pairs
-from jaxcop.fitting import criteria, trees
-from jaxcop.fitting.vines.data import as_data
+from jaxcop.execution.choice import choose_for_fit
+from jaxcop.fitting.vines import criteria, trees
+from jaxcop.fitting.vines.data import CheckedRows
 from tests.cases import KEY, TYPICAL, approx, every_family, gaussian_rows, member
 
 GAUSSIAN = ["independence", "gaussian"]
@@ -108,7 +109,7 @@ def test_what_cannot_fit_in_memory_is_refused_before_any_work():
             model.sample(KEY, 10**13)
 
 
-def test_a_long_table_is_fitted_in_slabs_to_the_closed_form():
+def test_a_long_table_is_fitted_in_pieces_to_the_closed_form(mode):
     """A Gaussian vine's parameters are the partial correlations."""
     z = np.random.default_rng(0).normal(size=(70_000, 3)) @ np.array(
         [[1, 0.8, 0.3], [0, 0.6, 0.5], [0, 0, 0.8]]
@@ -122,13 +123,15 @@ def test_a_long_table_is_fitted_in_slabs_to_the_closed_form():
     )
 
 
-def test_trees_of_a_long_table_are_chosen_on_rows_drawn_by_weight():
+def test_trees_of_a_long_table_are_chosen_on_rows_drawn_by_weight(mode):
     x, noise = np.random.default_rng(0).normal(size=(2, 70_000))
     heavy = np.arange(70_000) % 100 == 0
-    data = as_data(np.c_[x, np.where(heavy, x, noise)], None, None, np.where(heavy, 99, 1), "normal")
-    scores, weights = criteria.thinned(data.scores, data.weights)
-    assert scores.shape[1] < 35_000
-    assert criteria.CRITERIA["correlation"](scores, np.array([[0, 1]]), weights) == approx([0.5], abs=0.03)
+    data = CheckedRows.of(
+        np.c_[x, np.where(heavy, x, noise)], None, None, np.where(heavy, 99, 1), "normal"
+    ).on(choose_for_fit(0))
+    scores = criteria.thinned(data.scores)
+    assert scores.to_host().shape[1] < 35_000
+    assert criteria.CRITERIA["correlation"](scores, np.array([[0, 1]])) == approx([0.5], abs=0.03)
 
 
 def test_pairs_taken_in_pieces_give_the_same_trees(monkeypatch):

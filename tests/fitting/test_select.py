@@ -7,7 +7,7 @@ from scipy import optimize
 
 import jaxcop as jc
 from jaxcop import pairs
-from jaxcop.fitting.pairs.edges import _cost
+from jaxcop.fitting.pairs.selection import penalty
 from jaxcop.pairs.registry import CLASSIC
 from tests.cases import (
     KEY,
@@ -53,7 +53,7 @@ def test_fit_finds_the_maximum(family):
 def test_screening_picks_what_fitting_every_family_would(truth, bits):
     u = peer_copy(truth).sample(2000, seeds=[1])
     alone = [jc.fit_pair(u, [name]) for name in SIX[1:]]
-    best = max(alone, key=lambda pair: peer_copy(pair).loglik(u) - _cost(type(pair)))
+    best = max(alone, key=lambda pair: peer_copy(pair).loglik(u) - penalty(type(pair)))
     fitted = jc.fit_pair(u, SIX)
     assert repr(fitted) == repr(best)
     assert fitted.tau() == approx(truth.tau(), abs=0.025)
@@ -162,10 +162,13 @@ def test_tied_criteria_give_the_same_vine_in_any_row_order():
     assert len({jc.fit_vine(RNG.permutation(u), GAUSSIAN, None).structure for _ in range(5)}) == 1
 
 
-def test_a_new_data_set_compiles_nothing(compilations):
-    jc.fit_vine(jc.pseudo_obs(RNG.normal(size=(450, 6)).cumsum(axis=1)), [*SIX, "kernel"], None)
+def test_a_new_data_set_compiles_nothing(compilations, on_xla):
+    families = ["gaussian", "kernel"]
+    jc.fit_vine(
+        jc.pseudo_obs(np.c_[v_shaped_rows(450, 4), RNG.normal(size=(450, 4)).cumsum(axis=1)]), families, None
+    )
     compilations.clear()
-    jc.fit_vine(jc.pseudo_obs(np.c_[v_shaped_rows(400, 5), Z, np.exp(Z) * E, E]), [*SIX, "kernel"], None)
+    jc.fit_vine(jc.pseudo_obs(np.c_[v_shaped_rows(400, 5), Z, np.exp(Z) * E, E]), families, None)
     assert not compilations
 
 

@@ -11,6 +11,7 @@ class Disguised(pairs.Gaussian):
     """A Gaussian edge that a vine does not know for one, so that closed forms can check the general path."""
 
     rho: Leaf = parameter(Interval(-1, 1), (-0.999999, 0.999999), FISHER)
+    _may_call_jax = False
 
 
 def gaussian_vine(dim, family=Disguised):

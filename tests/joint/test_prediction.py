@@ -83,7 +83,7 @@ def test_a_fit_for_a_target_leaves_out_useless_features():
     x[:, 1] += x[:, 0]
     x[:, 6] = np.abs(x[:, 4]) + x[:, 1] + 0.3 * x[:, 6]
     model = fit(x[:700], target=6)
-    assert np.flatnonzero(model._bearing_on(6)).tolist() == [1, 4]
+    assert np.flatnonzero(model._markov_blanket(6)).tolist() == [1, 4]
     assert np.std(model.predict(x[700:], 6) - x[700:, 6]) < 0.38
 
 

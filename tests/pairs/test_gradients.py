@@ -19,16 +19,14 @@ def outputs(family, x, turn):
     """Log-density, h-function and inverse. The rotation is data, so that one program serves all."""
     *values, u, v = x
     oriented = Oriented(
-        family._example()._replace(**dict(zip(family._parameters(), values, strict=True))), *turn
+        family._unchecked(**dict(zip(family._parameters(), values, strict=True)))._rotated(0), *turn
     )
     z = normal.from_unit(u), normal.from_unit(v)
     return jnp.stack([*oriented.conditional(*z), oriented.inverse(*z)])
 
 
 # Second derivatives make large programs, which these settings compile three times faster.
-QUICK = {"xla_backend_optimization_level": 0} | (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-)
+QUICK = {"xla_backend_optimization_level": 0}
 
 
 @functools.partial(jax.jit, static_argnums=0, compiler_options=QUICK)

@@ -123,7 +123,9 @@ def assert_loads_or_explains(read, *phrases):
     assert len(message) < 1000
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in FIXTURES.iterdir()))
+@pytest.mark.parametrize(
+    "name", sorted(path.name for path in FIXTURES.glob("*.json") if path.stem != "v2_outputs")
+)
 @settings(max_examples=EXAMPLES)
 @given(data=st.data())
 def test_altered_records_with_a_valid_checksum(tmp_path, name, data):

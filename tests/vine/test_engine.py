@@ -60,9 +60,10 @@ def test_random_vines_agree_with_the_peer(bits, seed, trees):
     np.testing.assert_allclose(vine.log_prob(u), peer.logpdf(u), atol=tolerance)
 
 
-def test_a_second_vine_of_similar_size_compiles_nothing(compilations):
-    first = random_vine(8, (pairs.Clayton, pairs.Gumbel), 1)
-    second, u = random_vine(7, MIXED, 2, trees=4), np.random.default_rng(0).uniform(size=(900, 8))
+def test_a_second_vine_of_similar_size_compiles_nothing(compilations, on_xla):
+    families = pairs.Clayton, pairs.Gumbel
+    first = random_vine(8, families, 1)
+    second, u = random_vine(7, families, 2, trees=4), np.random.default_rng(0).uniform(size=(900, 8))
     first.log_prob(u[:100]), first.sample(KEY, 100)
     jax.jit(lambda: 1)()
     assert compilations

@@ -20,10 +20,9 @@ from jaxcop.execution.on_xla import XlaExecutor
 from jaxcop.execution.padding import bucket, padded
 from jaxcop.execution.programs import MOST_PROGRAMS, Programs
 from jaxcop.vine.engine import machine
-from jaxcop.vine.engine.blocks import most_steps, padded_schedule
 from jaxcop.vine.engine.linear import apply_matrix, is_linear, matrix_job
 from jaxcop.vine.engine.machine import Form, Noise, Rows, State, Steps
-from jaxcop.vine.engine.schedule import Operation, noise_tile
+from jaxcop.vine.engine.schedule import Operation, block_width, most_steps, noise_tile, schedule
 from jaxcop.vine.engine.tasks import Job, result_width, tasks_for, uses_intervals
 from jaxcop.vine.layout import Layout
 from jaxcop.vine.structure import count_edges
@@ -131,7 +130,7 @@ class _Scheduled(Prepared):
     ) -> None:
         structure = layout.structure
         super().__init__(executor, layout, job, rows)
-        plan = padded_schedule(layout, job, rows, executor.on_cpu)
+        plan = schedule(layout, job, block_width(self.dim, rows, executor.on_cpu))
         # These sizes follow from the numbers of variables and trees alone, for all but unusual vines.
         room = max(self.columns, _SMALL)
         edges = count_edges(room, room - 1 if room <= 128 else min(bucket(structure.num_trees), room - 1))

@@ -7,10 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcop.core.precision import float_type
+from jaxcop.execution.padding import bucket
 from jaxcop.pairs.intervals import SAMPLING_NODES, full_nodes
 from jaxcop.pairs.oriented import orientation
 from jaxcop.vine.engine.tasks import DRAW, FullConditional, Job, Tasks, Walk, result_rows, tasks_for
 from jaxcop.vine.layout import Layout
+
+# Blocks are narrowed when fewer than one of so many lanes would be real.
+_EMPTIEST = 8
+# The numbers in a block, and the variables for each lane: on a CPU, and on an accelerator.
+_CPU_BLOCK = 2048, 16
+_ACCELERATOR_BLOCK = 2**21, 2
 
 
 class Operation(NamedTuple):
@@ -92,6 +99,17 @@ def _allocate(tasks: Tasks, blocks: list[list[int]]) -> tuple[np.ndarray, int]:
     return slot, int(count)
 
 
+def most_steps(tasks: int, width: int) -> int:
+    """The most steps that a schedule takes for so many tasks."""
+    return tasks if width <= _EMPTIEST else _EMPTIEST * tasks // width
+
+
+def block_width(dim: int, rows: int, on_cpu: bool) -> int:
+    """On XLA: enough lanes to fill a CPU's cache or an accelerator, but not so many that they stay empty."""
+    numbers, share = _CPU_BLOCK if on_cpu else _ACCELERATOR_BLOCK
+    return 2 ** int(np.log2(max(1, min(numbers // rows, bucket(dim) // share))))
+
+
 def noise_tile(n: int) -> int:
     """Of n rows, how many are drawn with one key. Every chunk is a multiple of it."""
     return 8 if n <= 8 else 64 if n <= 64 else 256
@@ -117,6 +135,8 @@ def _schedule(layout: Layout, job: Job, width: int) -> Schedule:
     traits = tasks.inverts, given, (own & ~tasks.inverts) | tasks.boxed
     present, kinds = np.unique(8 * stack + np.dot([4, 2, 1], traits), return_inverse=True)
     blocks = _blocks(tasks, kinds.tolist(), width)
+    if len(blocks) > most_steps(len(kinds), width):  # Few tasks are ready at once, as along a path.
+        return _schedule(layout, job, width // _EMPTIEST)
     slot, slots = _allocate(tasks, blocks)
     # A block is filled up with copies of its first task, which keep nothing.
     task = np.array([block + block[:1] * (width - len(block)) for block in blocks], int).reshape(-1, width)

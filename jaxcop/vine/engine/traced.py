@@ -15,9 +15,8 @@ from jaxcop.core.precision import float_type
 from jaxcop.core.primitives import on_cpu
 from jaxcop.execution.sharding import free_devices, over_mesh, with_free_layouts
 from jaxcop.vine.engine import machine
-from jaxcop.vine.engine.blocks import padded_schedule
 from jaxcop.vine.engine.machine import Form, Noise, Rows, Steps
-from jaxcop.vine.engine.schedule import noise_tile
+from jaxcop.vine.engine.schedule import block_width, noise_tile, schedule
 from jaxcop.vine.engine.tasks import Job, uses_intervals
 from jaxcop.vine.layout import Layout, varying_parameters
 
@@ -68,7 +67,7 @@ def _run(
     n, dim = math.prod(shape), layout.structure.dim
     tile = 1 if isinstance(source, Rows) else noise_tile(n)
     count, rows = _chunks(layout, n, tile, devices)
-    plan = padded_schedule(layout, job, rows, on_cpu())
+    plan = schedule(layout, job, block_width(dim, rows, on_cpu()))
 
     def by_row(leaf: Array) -> Array:
         flat = jax.vmap(lambda values: jnp.broadcast_to(values, shape).ravel(), in_axes=-1, out_axes=1)(leaf)
