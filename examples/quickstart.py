@@ -16,7 +16,6 @@ def main() -> float:
     u = jc.pseudo_obs(table.data, jax.random.key(0))
     train, test = u[::2], u[1::2]
 
-    print("Fitting. The first call of each kind compiles, which is nearly all of this script's time.")
     vine = jc.fit_vine(train)
     print(vine.summary(max_edges=8))
 

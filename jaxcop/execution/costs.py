@@ -3,7 +3,7 @@
 XLA's time to compile a formula and NumPy's time for a row both grow with the formula's operations. So what
 decides is the load: how many values go through each program. The loads here count in values of an
 elementwise formula. They come from sizes alone, never from a clock or the number of cores, so a call always
-runs the same way. `python -m bench.modes` shows how well they choose.
+runs the same way. `python -m bench.first --modes` shows how well they choose.
 """
 
 # The load at which XLA, compiling included, finishes as soon as NumPy.

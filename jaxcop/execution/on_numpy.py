@@ -15,7 +15,7 @@ from jaxcop.execution.threads import map_threads
 from jaxcop.numerics.random import HostKey, is_key
 
 # The numbers in one array of a piece of work. Fewer are all overhead; more fall out of a core's cache.
-NUMBERS_AT_ONCE = 2**14
+NUMBERS_AT_ONCE = 2**15
 # The most jobs whose results wait for their `Work.then`.
 _JOBS_AT_ONCE = 256
 
@@ -108,7 +108,7 @@ class NumPyTable(Table):
 
     def _map[T, R](self, function: Callable[[T], R], items: Sequence[T], copies: int = 1) -> list[R]:
         with quietly():
-            return map_threads(function, items, copies * len(self.weights))
+            return map_threads(function, items, min(copies * len(self.weights), 2 * NUMBERS_AT_ONCE))
 
     def _each_job(
         self, works: Sequence[Work], job: Callable[[Work, np.ndarray, Any], Any]

@@ -11,9 +11,9 @@ import jax
 
 from jaxcop.core.precision import float_type
 
-# A NumPy call frees the interpreter for other threads only while it computes. Each further thread pays once
-# the calls are on this many more numbers.
-_NUMBERS_FOR_A_THREAD = 4096
+# A NumPy call frees the interpreter for other threads only while it computes. A thread pays for each so many
+# numbers in a call.
+_NUMBERS_FOR_A_THREAD = 2**14
 
 
 @functools.cache

@@ -10,8 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from numpy.polynomial import Chebyshev
-from numpy.polynomial.chebyshev import cheb2poly
+from numpy.polynomial import chebyshev
 from scipy import special
 
 from jaxcop.core import xp
@@ -56,6 +55,24 @@ def _polynomial_jvp(coefficients: tuple[float, ...], primals: Any, tangents: Any
 polynomial = xp.either(horner, _polynomial)
 
 
+def to_powers(series: np.ndarray) -> np.ndarray:
+    """Chebyshev coefficients along the first axis as those of the powers, by Clenshaw's recurrence.
+
+    NumPy's `cheb2poly` takes one series at a time, and a millisecond for each.
+    """
+
+    def times_x(coefficients: np.ndarray) -> np.ndarray:
+        return np.roll(coefficients, 1, axis=0)
+
+    later = last = np.zeros_like(series)
+    for coefficient in series[:0:-1]:
+        later, last = 2 * times_x(later) - last, later
+        later[0] += coefficient
+    powers = times_x(later) - last
+    powers[0] += series[0]
+    return powers
+
+
 def approximation(
     function: Callable[[np.ndarray], np.ndarray], low: float, high: float, degrees: tuple[int, int]
 ) -> Callable[[Array], Array]:
@@ -66,9 +83,9 @@ def approximation(
         # Fitting many points averages out the rounding errors of `function`.
         nodes = np.cos(np.pi * (np.arange(512) + 0.5) / 512)
         values = function((low + high + nodes * (high - low)) / 2)
-        series = Chebyshev.fit(nodes, values, degree, domain=(-1, 1))
-        series += Chebyshev.fit(nodes, values - series(nodes), degree, domain=(-1, 1))
-        return tuple(cheb2poly(series.coef).tolist())
+        series = chebyshev.chebfit(nodes, values, degree)
+        series += chebyshev.chebfit(nodes, values - chebyshev.chebval(nodes, series), degree)
+        return tuple(to_powers(series).tolist())
 
     def evaluate(x: Array) -> Array:
         unit = x if (low, high) == (-1, 1) else x * (2 / (high - low)) - (low + high) / (high - low)

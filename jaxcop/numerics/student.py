@@ -19,7 +19,7 @@ from scipy import special
 
 from jaxcop.core import xp
 from jaxcop.core.primitives import fused, fused_with, fusion_barrier, stop_gradient
-from jaxcop.numerics.elementary import approximation, exprel, horner, log1prel
+from jaxcop.numerics.elementary import approximation, exprel, horner, log1prel, to_powers
 from jaxcop.numerics.normal import host_mills
 
 _Q_KNEE, _L_KNEE = 16.0, 1.4
@@ -38,9 +38,14 @@ def _host_log_constant(inverse_df: np.ndarray) -> np.ndarray:
 log_constant = approximation(_host_log_constant, 0, 1, (9, 26))
 
 
+@functools.cache
+def _gauss_rule() -> tuple[np.ndarray, np.ndarray]:
+    return legendre.leggauss(64)
+
+
 def _host_t_mills(w: np.ndarray, inverse_df: np.ndarray) -> np.ndarray:
     """P(W > w) exp(w² / 2). The density of W is constant * φ(w) / sqrt(exprel(-w² / df))."""
-    nodes, weights = legendre.leggauss(64)
+    nodes, weights = _gauss_rule()
     length = 80 / (w + np.sqrt(w**2 + 80))  # The integrand falls by exp(-40) over this distance.
     step = np.multiply.outer(length, (nodes + 1) / 2)
     square = (w[..., None] + step) ** 2 * inverse_df[..., None]
@@ -66,9 +71,7 @@ def _table(from_normal: bool, terms: tuple[int, int]) -> np.ndarray:
         gap -= (gap - 2 * np.log(scaled[0] / scaled[1])) * other * np.sqrt(2 * np.pi) / slope
     by_level, by_df = (np.linalg.inv(chebyshev.chebvander(x, len(x) - 1)) for x in nodes)
     series = by_level @ (gap / level) @ by_df.T
-    for axis in (0, 1):
-        series = np.apply_along_axis(chebyshev.cheb2poly, axis, series)
-    return series
+    return to_powers(to_powers(series).T).T
 
 
 def _evaluate_table(from_normal: bool, x_order: int, y_order: int, x: Array, y: Array) -> Array:

@@ -173,7 +173,7 @@ def test_a_new_data_set_compiles_nothing(compilations, on_xla):
 
 
 def test_long_fits_show_progress(monkeypatch, capsys):
-    monkeypatch.setattr("jaxcop.fitting.vines.select._QUIET_SECONDS", 0)
+    monkeypatch.setattr("jaxcop.fitting.vines.progress._QUIET_SECONDS", 0)
     u = jc.pseudo_obs(np.c_[Z, Z + E, E])
     jc.fit_vine(u, GAUSSIAN, progress=False)
     assert not capsys.readouterr().err

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 from jax.typing import ArrayLike
-from tqdm import tqdm
 
 from jaxcop.core.inputs import Scale, as_choice, as_count
 from jaxcop.execution import costs
@@ -18,6 +17,7 @@ from jaxcop.fitting.vines.assembly import assemble, trees_of
 from jaxcop.fitting.vines.criteria import CRITERIA, Criterion
 from jaxcop.fitting.vines.data import CheckedRows, Data, check_memory
 from jaxcop.fitting.vines.growth import Tree, fit_tree, grow
+from jaxcop.fitting.vines.progress import edge_bar
 from jaxcop.fitting.vines.trees import Chooser, Fixed, Spanning, Stars
 from jaxcop.numerics.solver import Optimizer
 from jaxcop.pairs import Kernel, PairCopula
@@ -27,7 +27,6 @@ from jaxcop.vine.structure import Structure, as_structure, count_edges
 
 # Automatic truncation stops once this many further trees have added nothing.
 _PATIENCE = 3
-_QUIET_SECONDS = 3
 # What the best of several useless features gains by luck.
 _FEATURE_COST = 1.5
 # Past this many variables, Kendall's tau of every pair costs more than fitting a few trees.
@@ -140,9 +139,7 @@ def fit_vine(
             )
 
         total, done = (count_edges(data.dim, count) for count in (limit, len(finished)))
-        bar = tqdm(
-            total=total, initial=done, unit="edge", delay=_QUIET_SECONDS, leave=False, disable=not progress
-        )
+        bar = edge_bar(total, done, progress)
         try:
             for tree in grow(data, finished, limit, chooser, settings, executor_for):
                 trees.append(tree)

@@ -21,9 +21,9 @@ from jaxcop.vine.engine.schedule import noise_tile, schedule
 from jaxcop.vine.engine.tasks import Job, result_width, uses_intervals
 from jaxcop.vine.layout import Layout, varying_parameters
 
-# A chunk has at most so many rows, and its buffer about so many numbers for each place in the trees.
-_MOST_ROWS = 8192
-_NUMBERS_IN_A_CHUNK = 2**20
+# A chunk has at most so many rows, and about so many rows times variables.
+_MOST_ROWS = 2**14
+_NUMBERS_IN_A_CHUNK = 2**21
 
 
 def evaluate(
