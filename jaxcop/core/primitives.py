@@ -15,6 +15,9 @@ from jax import Array, lax
 
 from jaxcop.core.xp import Function, either, on_jax
 
+# Sorting fewer rows than this costs more than it saves.
+_FEWEST_TO_MERGE = 128
+
 
 def on_cpu() -> bool:
     """Whether JAX's default device is a CPU."""
@@ -180,6 +183,34 @@ def tally(size: int, *parts: tuple[Array, Array]) -> Array:
     for cell, weights in parts:
         totals = totals.at[cell].add(weights, mode="promise_in_bounds", wrap_negative_indices=False)
     return totals
+
+
+def once_for_equal_rows[R](function: Callable[..., R], columns: Sequence[Any], others: tuple[int, ...]) -> R:
+    """A costly elementwise function of the `columns` and of parameters of shape `others`, which gives a record.
+
+    Discrete data repeat themselves, so NumPy computes each distinct row once. XLA needs fixed shapes.
+    """
+    shape = np.broadcast_shapes(*(column.shape for column in columns))
+    in_step = any(m > 1 and n > 1 for m, n in zip(shape[::-1], others[::-1], strict=False))
+    if on_jax(columns) or in_step or len(others) > len(shape) or np.prod(shape) < _FEWEST_TO_MERGE:
+        return function(*columns)
+    rows = np.array([np.broadcast_to(column, shape).ravel() for column in columns])
+    # Equal rows have equal keys. Others that share one are told apart by the comparison.
+    order = np.argsort(sum(np.clip(row, -40, 40) * np.pi**power for power, row in enumerate(rows)))
+    rows = rows.take(order, axis=1)
+    is_new = np.r_[True, (rows[:, 1:] != rows[:, :-1]).any(axis=0)]
+    place = np.empty_like(order)
+    place[order] = is_new.cumsum() - 1
+    distinct = rows.compress(is_new, axis=1)
+    found: Any = function(*distinct)
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        starts = distinct.shape[1] * np.arange(values.size // distinct.shape[1]).reshape(
+            *values.shape[:-1], 1
+        )
+        return values.take(starts + place.reshape(shape))
+
+    return type(found)(*map(spread, found))
 
 
 def difference_step(x: Any) -> Any:

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jax import Array
@@ -40,8 +41,7 @@ _mills = approximation(lambda t: host_mills(1 / t - _TAIL_KNEE) / t, 0, 1 / _TAI
 _gap = approximation(_quantile_gap, 1 / (9 + _QUANTILE_KNEE), 1 / (0.16 + _QUANTILE_KNEE), (13, 31))
 
 
-@fused_with(on_numpy=lambda z: host_mills(np.abs(z)))
-def scaled_tail(z: Array) -> Array:
+def _scaled_tail(z: Array) -> Array:
     """Φ(-|z|) exp(z² / 2)."""
     shifted = magnitude(z) + _TAIL_KNEE
     return _mills(1 / shifted) / shifted
@@ -62,7 +62,7 @@ def _numpy_tail(z: np.ndarray) -> WithLog:
 @fused_with(on_numpy=_numpy_tail)
 def tail(z: Array) -> WithLog:
     """Φ(-|z|)."""
-    scaled = scaled_tail(z)
+    scaled = _scaled_tail(z)
     return WithLog(xp.exp(-z * z / 2) * scaled, xp.log(scaled) - z * z / 2)
 
 
@@ -91,17 +91,30 @@ def cdf(z: Array) -> Array:
     return xp.where(z < 0, p, 1 - p)
 
 
+class Tail(NamedTuple):
+    """A probability by its smaller tail: whether that is the lower one, and its logarithm."""
+
+    lower: Array
+    log: Array
+
+
 def signed(lower: Array, log_tail: Array) -> Array:
     """The score whose smaller tail, the `lower` one or not, has the given log-probability."""
     return xp.where(lower, -1.0, 1.0) * tail_quantile(log_tail)
 
 
 @fused
-def from_log_neg_log(log_x: Array) -> Array:
-    """The score of p = exp(-x)."""
+def tail_from_log_neg_log(log_x: Array) -> Tail:
+    """Of p = exp(-x)."""
     x = xp.exp(xp.minimum(log_x, 2 * math.log(2 * max_score())))
     lower = x > LOG_2
-    return signed(lower, xp.where(lower, -x, log_x + xp.log(exprel_near_zero(xp.where(lower, 0, -x)))))
+    return Tail(lower, xp.where(lower, -x, log_x + xp.log(exprel_near_zero(-xp.minimum(x, 1)))))
+
+
+@fused
+def from_log_neg_log(log_x: Array) -> Array:
+    """The score of p = exp(-x)."""
+    return signed(*tail_from_log_neg_log(log_x))
 
 
 @fused_with(on_numpy=xp.clip, static=(1, 2))
@@ -268,3 +281,17 @@ class Conditioned(Deferred):
 
     log_prob: Array
     score: Array
+
+    @classmethod
+    def from_tail(cls, like: Array, log_prob: Any, h: Callable[[], Tail]) -> Self:
+        """For a family that finds its h-function as a tail, which a quadrature then takes as it is."""
+        found = cls.lazily(like, log_prob, lambda: signed(*h()))
+        found.__dict__["_tail"] = h
+        return found
+
+
+def tail_of_h(found: Conditioned) -> Tail:
+    if hasattr(found, "_tail"):
+        return found._tail()
+    h = fusion_barrier(saturate(found[1]))
+    return Tail(h < 0, tail(h).log)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from jaxcop.numerics import normal
 # The most nodes of a rule whose count may be traced.
 MOST_NODES = 32
 # NumPy takes nodes together until their arrays hold about this many numbers, which stay in cache.
-_NUMBERS_AT_ONCE = 2**14
+_NUMBERS_AT_ONCE = 2**15
 
 
 def _node_groups(nodes: np.ndarray, weights: np.ndarray, like: Array) -> list[tuple[Any, Any]]:
@@ -61,6 +61,18 @@ class _ScaledSum(NamedTuple):
         shift = stop_gradient(xp.maximum(self.shift, exponent))
         return _ScaledSum(self.value * xp.exp(self.shift - shift) + factor * xp.exp(exponent - shift), shift)
 
+    @classmethod
+    def of_rows(cls, factors: Array, exponents: Array) -> Self:
+        """The sum along the first axis."""
+        if len(exponents) == 1:
+            return cls(factors[0], xp.maximum(exponents[0], -(normal.max_score() ** 3)))
+        shift = xp.maximum(exponents.max(axis=0), -(normal.max_score() ** 3))
+        return cls((factors * xp.exp(exponents - shift)).sum(axis=0), shift)
+
+    @property
+    def log(self) -> Array:
+        return self.shift + xp.log(self.value)
+
 
 def log_integrals(
     terms: Callable[[Array], Sequence[tuple[Array, Array]]], count: Any, like: Array
@@ -70,10 +82,11 @@ def log_integrals(
     `terms(node)` gives each integrand as a factor and an exponent. `like` has the shape of the results.
     """
     if not xp.on_jax(like):
-        parts = []
+        sums: list[_ScaledSum] = []
         for node, weight in _node_groups(*legendre_rule(int(count)), like):
-            parts.append([_log_of_sum(weight * factor, exponent) for factor, exponent in terms(node)])
-        return [functools.reduce(xp.logaddexp, each) for each in zip(*parts, strict=True)]
+            parts = [_ScaledSum.of_rows(weight * factor, exponent) for factor, exponent in terms(node)]
+            sums = [old.plus(*new) for old, new in zip(sums, parts, strict=True)] if sums else parts
+        return [total.log for total in sums]
     rule = read(_legendre_rules().astype(like.dtype), count)
     zero = xp.zeros_like(like)
     terms = jax.jit(terms)  # Traced once for their number and their values.
@@ -84,12 +97,7 @@ def log_integrals(
         return [old.plus(weight * new[0], new[1]) for old, new in zip(sums, terms(node), strict=True)]
 
     empty = [_ScaledSum(zero, zero - normal.max_score() ** 3)] * len(jax.eval_shape(terms, rule[0, 0]))
-    return [total.shift + xp.log(total.value) for total in fori_loop(0, count, add, empty)]
-
-
-def _log_of_sum(factors: np.ndarray, exponents: np.ndarray) -> np.ndarray:
-    shift = np.maximum(exponents.max(axis=0), -(normal.max_score() ** 3))
-    return shift + np.log((factors * np.exp(exponents - shift)).sum(axis=0))
+    return [total.log for total in fori_loop(0, count, add, empty)]
 
 
 @functools.cache

@@ -33,7 +33,7 @@ class Archimedean(Rotatable):
         growth = self._generator(a).grow(second.value)
         log_neg_log_h = log_sum(growth.neg_log_h)
         log_prob = second.log_slope + growth.log_psi_ratio - xp.exp(log_neg_log_h)
-        return Conditioned.lazily(log_prob, log_prob, lambda: normal.from_log_neg_log(log_neg_log_h))
+        return Conditioned.from_tail(log_prob, log_prob, lambda: normal.tail_from_log_neg_log(log_neg_log_h))
 
     def _log_deficit(self, a: Score, b: Score) -> Array:
         return self._generator(a).grow(self._generator(b).value).log_deficit()

@@ -10,7 +10,7 @@ from jaxcop.core.primitives import fusion_barrier
 from jaxcop.numerics import normal
 from jaxcop.numerics.elementary import LOG_2, exprel, log1prel, magnitude
 from jaxcop.numerics.logspace import log1p_over, log_exprel, softplus
-from jaxcop.numerics.normal import Conditioned, Score
+from jaxcop.numerics.normal import Conditioned, Score, Tail
 from jaxcop.numerics.quadrature import legendre_rule, weighted_sum
 from jaxcop.pairs.base import PairCopula
 from jaxcop.pairs.oriented import Oriented
@@ -37,9 +37,7 @@ class Frank(PairCopula):
         logit = fusion_barrier(below - above)
         excess = softplus(-magnitude(logit)).value
         log_prob = log_exprel(-theta) - 2 * (xp.where(logit < 0, above, below) + excess)
-        return Conditioned.lazily(
-            logit, log_prob, lambda: normal.signed(logit < 0, -magnitude(logit) - excess)
-        )
+        return Conditioned.from_tail(logit, log_prob, lambda: Tail(logit < 0, -magnitude(logit) - excess))
 
     def _inverse(self, a: Score, p: Score) -> Array:
         theta, u = self._reflected(a)

@@ -15,7 +15,7 @@ from jaxcop.core.precision import float_type
 from jaxcop.core.primitives import certainly, fused_with, fusion_barrier, stop_gradient
 from jaxcop.numerics import normal
 from jaxcop.numerics.elementary import magnitude
-from jaxcop.numerics.normal import Conditioned, Score, ScoreInterval
+from jaxcop.numerics.normal import Conditioned, Score, ScoreInterval, tail_of_h
 from jaxcop.numerics.quadrature import MOST_NODES, log_integrals
 
 if TYPE_CHECKING:
@@ -93,17 +93,15 @@ def averaged(pair: "PairCopula", a: ScoreInterval, b: Score, rule: Rule) -> Cond
     def terms(node: Array) -> list[tuple[Array, Array]]:
         """The integrands of the density, and of the probabilities below and above b."""
         z, slope = place(node)
-        log_prob, h = pair._conditional(Score.of(z), b)
-        h = fusion_barrier(normal.saturate(h))
+        found = pair._conditional(Score.of(z), b)
+        lower, log_tail = tail_of_h(found)
         level = (peak - z) * (peak + z) / 2
-        small = fusion_barrier(normal.scaled_tail(h))
-        large = 1 - small * xp.exp(-h * h / 2)
-        fall = level - h * h / 2
-        lower = h < 0
+        log_tail = fusion_barrier(log_tail)
+        rest = slope * (1 - xp.exp(log_tail))
         return [
-            (slope, level + log_prob),
-            (slope * xp.where(lower, small, large), xp.where(lower, fall, level)),
-            (slope * xp.where(lower, large, small), xp.where(lower, level, fall)),
+            (slope, level + found[0]),
+            (xp.where(lower, slope, rest), level + xp.where(lower, log_tail, 0)),
+            (xp.where(lower, rest, slope), level + xp.where(lower, 0, log_tail)),
         ]
 
     like = xp.broadcast_to(b.z, np.broadcast_shapes(a.low.shape, b.z.shape, pair.batch_shape))
@@ -124,9 +122,9 @@ def between(conditional: Callable[[Array], Conditioned], b: ScoreInterval) -> tu
     far = normal.max_score()
     eps = np.finfo(b.low.dtype).eps
     open_low, open_high = (b.low <= -far) & (b.low < b.high), (b.high >= far) & (b.low < b.high)
-    log_prob, h = conditional(
-        fusion_barrier(xp.stack([xp.where(open_low, 0, b.low), xp.where(open_high, 0, b.high)]))
-    )
+    # An open end needs no evaluation, so it repeats the other one.
+    low = xp.where(open_low, xp.where(open_high, 0, b.high), b.low)
+    log_prob, h = conditional(fusion_barrier(xp.stack([low, xp.where(open_high, low, b.high)])))
     low, high = xp.where(open_low, -far, fusion_barrier(h[0])), xp.where(open_high, far, fusion_barrier(h[1]))
     given = ScoreInterval(xp.where(low > high, high, low), high)
     # The density is all but constant across a narrow interval, and there a difference would be all rounding.

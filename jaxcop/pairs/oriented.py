@@ -9,6 +9,7 @@ from jax import Array
 from jaxcop.core import xp
 from jaxcop.core.module import Module
 from jaxcop.core.precision import float_type
+from jaxcop.core.primitives import once_for_equal_rows
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Conditioned, Score, ScoreInterval
 from jaxcop.numerics.quadrature import integrate_below
@@ -76,9 +77,12 @@ class Oriented(Module):
         """`conditional`, given that the first score is in an interval."""
         if rule.rho is not None:
             rule = rule._replace(rho=rule.rho * self.sign1 * self.sign2)
-        return self._turned_back(
-            self.facing()._averaged(a.signed(self.sign1), Score.of(self.sign2 * z), rule), z
-        )
+
+        def at(low: Array, high: Array, z: Array) -> Conditioned:
+            given = ScoreInterval(low, high).signed(self.sign1)
+            return self._turned_back(self.facing()._averaged(given, Score.of(self.sign2 * z), rule), z)
+
+        return once_for_equal_rows(at, (*a, z), np.broadcast_shapes(self.batch_shape, np.shape(self.swap)))
 
     def between(self, a: ScoreInterval, b: ScoreInterval, rule: Rule) -> tuple[Array, ScoreInterval]:
         """`conditional` on two intervals. The density is their probability over their widths."""

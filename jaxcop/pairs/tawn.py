@@ -12,7 +12,7 @@ from jaxcop.core.primitives import stop_gradient
 from jaxcop.numerics import normal
 from jaxcop.numerics.elementary import exprel, log1prel
 from jaxcop.numerics.logspace import Term, WithLog, log_expm1, log_sum, softplus
-from jaxcop.numerics.normal import Conditioned, Score
+from jaxcop.numerics.normal import Conditioned, Score, Tail
 from jaxcop.numerics.quadrature import weighted_sum
 from jaxcop.pairs.rotatable import Rotatable, unrotated
 
@@ -58,7 +58,7 @@ class Tawn(Rotatable):
             mixed = (psi1 * psi2 * bend, -fall - bend * over_y - log_norm)
             return b.below.value - xp.exp(log_deficit) + log_sum([(1.0, slope_x + slope_y), mixed])
 
-        def score() -> Array:
+        def h() -> Tail:
             # -log h = deficit - slope_x. Write the latter as psi1 * fall * ratio, which holds as fall -> 0.
             lost = psi1 * fall * exprel(-fall)
             near = lost < 0.5
@@ -67,11 +67,11 @@ class Tawn(Rotatable):
                 exprel(-fall) * log1prel(-xp.where(near, lost, 0)),
                 -slope_x / xp.where(near, 1, psi1 * fall),
             )
-            return normal.from_log_neg_log(
+            return normal.tail_from_log_neg_log(
                 log_sum([(1.0, log_deficit), (psi1 * bend, over_x.log + xp.log(ratio))])
             )
 
-        return Conditioned.lazily(fall, log_prob, score)
+        return Conditioned.from_tail(fall, log_prob, h)
 
     def _log_deficit(self, a: Score, b: Score) -> Array:
         return log_sum(self._norm(a, b)[-1])

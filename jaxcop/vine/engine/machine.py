@@ -160,7 +160,9 @@ def _apply_to_block(
     holds_intervals = inputs[0].ndim > 2
     a, b = (ScoreInterval(z[:, 0], z[:, 1]) if holds_intervals else ScoreInterval(z, z) for z in inputs)
     task = functools.partial(apply, operation)
-    log_prob, output = vmap(task, pair, tuple(settings), a, b, broadcasts=pair is None or not pair._own_axes)
+    # A quadrature fills NumPy's arrays with one task, and finds the equal rows of one task at a time.
+    together = pair is None or (not pair._own_axes and operation.nodes == 1)
+    log_prob, output = vmap(task, pair, tuple(settings), a, b, broadcasts=together)
     if isinstance(output, ScoreInterval):
         return log_prob, xp.stack(output, axis=1)
     if holds_intervals:
