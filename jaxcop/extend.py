@@ -1,9 +1,10 @@
-"""What you need to write a pair copula or a margin of your own. The manual's architecture page has examples."""
+"""What you need to write a pair copula or a margin of your own."""
 
 from jaxcop.core.parameters import FISHER, LINEAR, Interval, Link, around, at_least, parameter
 from jaxcop.margins.base import Sample, location, positive
 from jaxcop.margins.transformed import Transform, Transformed
 from jaxcop.numerics.normal import Score, from_tails
+from jaxcop.pairs import generators
 from jaxcop.pairs.archimedean import Archimedean
 from jaxcop.pairs.rotatable import Rotatable, unrotated
 
@@ -21,6 +22,7 @@ __all__ = [
     "around",
     "at_least",
     "from_tails",
+    "generators",
     "location",
     "parameter",
     "positive",

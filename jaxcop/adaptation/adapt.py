@@ -24,7 +24,7 @@ from jaxcop.fitting.vines.data import CheckedRows, Data
 from jaxcop.fitting.vines.growth import Tree, climb, fit_tree, pass_on
 from jaxcop.fitting.vines.trees import Fixed
 from jaxcop.joint import prediction, stacking
-from jaxcop.joint.fit import described, fit, fit_margins, pair_families, read_table, vine_spans
+from jaxcop.joint.fit import described, fit, fit_margins, pair_families, read_table, vine_intervals
 from jaxcop.joint.model import Joint
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import ScoreInterval
@@ -159,12 +159,12 @@ def adapt(
     before, after = (
         stacking.read(each, stacking.working_rows(each, pooled))[1] for each in (old_parts, parts)
     )
-    spans = vine_spans(
+    intervals = vine_intervals(
         ScoreInterval(*(np.where(in_target[:, None], *ends) for ends in zip(after, before, strict=True)))
     )
 
     structure = as_vine(base.copula, "adapt").structure
-    checked = CheckedRows.of(spans.high, spans.low, None, None, "normal")
+    checked = CheckedRows.of(intervals.high, intervals.low, None, None, "normal")
     data = checked.on(choose_for_fit(checked.load(count_edges(structure.dim, structure.num_trees))))
     trees = _adapt_trees(data, structure, settings, tests, [str(name) for name in base.names])
     model = base._replace(parts=parts, schema=described(table, parts, after), report=None, score=None)

@@ -21,7 +21,7 @@ from jaxcop.execution.maps import each_row
 from jaxcop.execution.memory import sample_shape
 from jaxcop.execution.noise import SamplingMethod, draw_noise
 from jaxcop.inference.conditional import Multivariate
-from jaxcop.inference.evidence import FREE, GIVEN, Walker
+from jaxcop.inference.evidence import FREE, GIVEN, SequentialSampler
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Conditioned, ScoreInterval
 from jaxcop.numerics.sampling import fixed_points
@@ -108,10 +108,10 @@ class Copula(Family, Multivariate):
         log_weight, z = self._walk(ScoreInterval(low, high), noise)
         return xp.concatenate([log_weight[..., None], z], axis=-1)
 
-    def _walker(self, modes: tuple[int, ...], looseness: np.ndarray) -> Walker:
+    def _sequential_sampler(self, modes: tuple[int, ...], widths: np.ndarray) -> SequentialSampler:
         """Given variables come first, so they are conditioned on exactly."""
         kinds = np.array(modes)
-        order = np.lexsort((looseness, -kinds))
+        order = np.lexsort((widths, -kinds))
         copula, active = self._permuted(order), (kinds != GIVEN) & (kinds != FREE)
         active[order[active[order]][-1:]] = False
 
@@ -122,7 +122,7 @@ class Copula(Family, Multivariate):
             result = copula._over("_walked", rows, True)
             return result[..., 0], result[..., 1 + np.argsort(order)]
 
-        return Walker(walk, active)
+        return SequentialSampler(walk, active)
 
     def _tightest_first(self, box: ScoreInterval) -> tuple[Self, ScoreInterval]:
         """The order in which a walk's weights vary least."""

@@ -39,7 +39,7 @@ class Elliptical(Copula):
         matrix = np.asarray(self.correlation, float)
         if max(np.abs(matrix - matrix.mT).max(), np.abs(np.diagonal(matrix, 0, -2, -1) - 1).max()) > 1e-5:
             raise ValueError(f"{name} must be symmetric, with ones on its diagonal.")
-        if not np.isfinite(to_host(self)._factor).all():
+        if not xp.isfinite(to_host(self)._factor).all():
             raise ValueError(
                 f"{name} must be positive definite in {self.correlation.dtype}, but its least eigenvalue is "
                 f"{np.linalg.eigvalsh(matrix).min():.3g}."

@@ -89,7 +89,7 @@ class Empirical(Copula):
     def _log_mean(self, box: ScoreInterval, points: int) -> Array:
         (start, *before), (end, *after) = (self._by_rank(z) for z in box)
         mass = xp.where(after[0] < before[1], after[0] - before[0], before[1] - after[1])
-        # Across a span this much narrower than a beta distribution, the density barely bends.
+        # Across an interval this much narrower than a beta distribution, the density barely bends.
         narrow = (box.high - box.low) * math.sqrt(len(self.ranks)) < np.finfo(mass.dtype).eps ** (1 / 3) * 10
         wide = xp.log(xp.maximum(mass, np.finfo(mass.dtype).tiny)) - normal.log_mass(box)[..., None]
         table = xp.where(narrow[..., None], (start + end) / 2, wide)

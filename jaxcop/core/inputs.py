@@ -96,8 +96,8 @@ def aligned(columns: Mapping[Any, Any]) -> Mapping[Any, Any]:
     for name, column in series.items():
         if not column.index.is_unique:
             raise ValueError(
-                f"column {name!r} repeats a label in its index, and the columns' indexes differ, so their rows "
-                "cannot be matched. To join them by position, pass each as series.to_numpy()."
+                f"column {name!r} repeats a label in its index, and the columns' indexes differ, so their "
+                "rows cannot be matched. To join them by position, pass each as series.to_numpy()."
             )
     index = pandas.DataFrame(series).index
 

@@ -6,7 +6,7 @@ Equinox has these too, but it hashes a bound method by its arrays, so `jax.jit(m
 import dataclasses
 import sys
 from collections.abc import Iterator
-from typing import Any, ClassVar, Literal, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, dataclass_transform
 
 import jax
 
@@ -25,9 +25,12 @@ def static(**options: Any) -> Any:
 class Module:
     """Subclasses become frozen dataclasses whose fields are pytree children, unless `static`."""
 
+    if TYPE_CHECKING:
+        __dict__: dict[str, Any]
+
     _children: ClassVar[tuple[str, ...]] = ()
     _statics: ClassVar[tuple[str, ...]] = ()
-    # On NumPy, a formula that calls `jax.numpy` would take its differences in float32, and be wrong in silence.
+    # On NumPy, a formula that calls `jax.numpy` would be differenced in float32, and wrong in silence.
     _may_call_jax: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:

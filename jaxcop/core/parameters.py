@@ -36,7 +36,8 @@ class Interval:
         if not inside.all():
             where = f" at index {np.argwhere(~inside)[0].tolist()}" if value.ndim else ""
             raise ValueError(f"{name} must lie in {self}, but is {value[~inside][0]:g}{where}.{advice}")
-        return to_device(self.to_working_dtype(value))
+        rounded: Any = self.to_working_dtype(value)
+        return to_device(rounded)
 
     def to_working_dtype(self, value: np.ndarray) -> np.ndarray:
         """Round to the working precision without landing on an open end."""

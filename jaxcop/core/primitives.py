@@ -186,7 +186,7 @@ def tally(size: int, *parts: tuple[Array, Array]) -> Array:
 
 
 def once_for_equal_rows[R](function: Callable[..., R], columns: Sequence[Any], others: tuple[int, ...]) -> R:
-    """A costly elementwise function of the `columns` and of parameters of shape `others`, which gives a record.
+    """A costly elementwise function of the `columns`, and of parameters of shape `others`, giving a record.
 
     Discrete data repeat themselves, so NumPy computes each distinct row once. XLA needs fixed shapes.
     """

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +13,11 @@ from jax.sharding import PartitionSpec
 from jaxcop.core.arrays import to_host
 from jaxcop.core.primitives import read
 from jaxcop.execution.executor import Formula, Work
+from jaxcop.execution.launching import Launcher
 from jaxcop.execution.padding import padded
 from jaxcop.execution.programs import compiled, programs
 from jaxcop.execution.sharding import AXIS, BY_JOB, COPIED, devices, laid_out
 from jaxcop.execution.threads import cores
-
-if TYPE_CHECKING:
-    from jaxcop.execution.on_xla import XlaExecutor
 
 # The numbers in a batch, and the most jobs: on a CPU, and on an accelerator.
 _CPU_BATCH = 2**15, 16
@@ -132,7 +130,7 @@ def _pieces(works: Sequence[Batched], on_cpu: bool) -> list[_Piece]:
     return sorted(pieces, key=lambda piece: (piece.turn, -piece.work))
 
 
-def run_batches(executor: "XlaExecutor", works: Sequence[Batched]) -> list[list[Batch]]:
+def run_batches(executor: Launcher, works: Sequence[Batched]) -> list[list[Batch]]:
     """The batches of each work."""
 
     def run(piece: _Piece) -> Any:

@@ -114,8 +114,8 @@ def on_the_host[**P, R](task: str) -> Callable[[Callable[P, R]], Callable[P, R]]
         def checked(*arguments: P.args, **options: P.kwargs) -> R:
             if is_traced(arguments, options):
                 raise TypeError(
-                    f"{task} runs on the host, so it cannot be under jit, vmap or grad. Fit once outside, and "
-                    "call jaxcop.refit(model, u) inside."
+                    f"{task} runs on the host, so it cannot be under jit, vmap or grad. Fit once outside, "
+                    "and call jaxcop.refit(model, u) inside."
                 )
             with untraced():
                 return function(*arguments, **options)

@@ -32,7 +32,7 @@ def edge_fits(edges: int, rows: int, discrete: bool = False) -> float:
 
 
 def edges_ahead(dim: int, done: int, limit: int, may_stop: bool) -> int:
-    """In the trees from number `done` up to the `limit`, or as far as a fit that `may_stop` is likely to go."""
+    """In the trees from number `done` to the `limit`, or as far as a fit that `may_stop` is likely to go."""
     last = min(limit, done + max(done, _EXPECTED_TREES)) if may_stop else limit
     return sum(dim - 1 - tree for tree in range(done, last))
 

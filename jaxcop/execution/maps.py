@@ -158,9 +158,9 @@ def _vmapped(formula: Formula, fixed: Any, samples: Array) -> Array:
 
 
 def weighted_pieces(rows: np.ndarray, shares: np.ndarray, size: int | None) -> list[tuple[Array, Array]]:
-    """Shuffled rows on the device, in pieces of one shape, whose weighted sums have the whole sum as their mean.
+    """Shuffled rows and their shares on the device, in pieces of one shape.
 
-    With no `size`, the rows stay as they are.
+    The mean of the pieces' weighted sums is the whole sum. With no `size`, the rows stay as they are.
     """
     n = len(rows)
     order = np.arange(n) if size is None or size >= n else np.random.default_rng(0).permutation(n)

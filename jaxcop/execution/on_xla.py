@@ -1,7 +1,5 @@
 """The executors that compile: XLA on concrete arguments, and a formula inside the caller's own trace."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,11 +9,11 @@ import numpy as np
 from jaxcop.core import xp
 from jaxcop.core.arrays import to_device, to_host, untraced
 from jaxcop.core.precision import cast, float_type
-from jaxcop.execution.executor import Executor, Formula, Table, TableExecutor
+from jaxcop.execution.executor import Executor, Formula, Table
+from jaxcop.execution.launching import Launcher
 from jaxcop.execution.padding import bucket, padded_rows
 from jaxcop.execution.programs import compiled
 from jaxcop.execution.sharding import devices, off_mesh
-from jaxcop.execution.threads import map_threads
 from jaxcop.execution.xla_table import XlaTable
 
 # Rows go through a formula in pieces of these sizes only, since each is compiled. Wide rows take fewer.
@@ -26,22 +24,7 @@ _TABLES_IN_PLACE = 1.3
 _TABLES_OTHERWISE = 3
 
 
-@dataclasses.dataclass(frozen=True)
-class XlaExecutor(TableExecutor):
-    """On a CPU, small batches run side by side in threads. On an accelerator, wide ones run in turn."""
-
-    on_cpu: bool
-
-    def side_by_side[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """XLA runs a loop over cache-sized arrays on one core, so a CPU's cores must be fed by threads."""
-        if not self.on_cpu or len(items) < 2:
-            return [function(item) for item in items]
-        return map_threads(lambda item: jax.block_until_ready(function(item)), items)
-
-    def launch[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """`side_by_side` for programs that may be new: on an accelerator too, threads compile them at once."""
-        return self.side_by_side(function, items) if self.on_cpu else map_threads(function, items)
-
+class XlaExecutor(Launcher):
     def run(self, formula: Formula, *arguments: Any) -> Any:
         with untraced():
             return compiled(formula)(*arguments)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxcop.execution.padding import padded
 
@@ -21,7 +22,7 @@ class PairTiling(NamedTuple):
 
     @classmethod
     def of(cls, pairs: np.ndarray, lines: int, size: int) -> Self:
-        # Lines that are paired come in runs, so in the order of their first mention few blocks hold all pairs.
+        # Paired lines come in runs, so in the order of their first mention few blocks hold all the pairs.
         first = np.full(lines, pairs.size)
         np.minimum.at(first, pairs.ravel(), np.arange(pairs.size))
         used = np.argsort(first, kind="stable")[: np.sum(first < pairs.size)].astype(np.int32)
@@ -35,6 +36,6 @@ class PairTiling(NamedTuple):
         products = [divmod(key, len(blocks)) for key in needed.tolist()]
         return cls(blocks, products, (np.searchsorted(needed, keys), *within.T), size)
 
-    def gather(self, matrices: Sequence[np.ndarray]) -> np.ndarray:
+    def gather(self, matrices: Sequence[ArrayLike]) -> np.ndarray:
         """Each pair's entry, from a matrix for each product."""
         return np.array([padded(matrix, [self.size] * 2) for matrix in matrices], float)[self.places]

@@ -34,7 +34,7 @@ class Programs:
 
     def __init__(self, function: Callable[..., Any], one_core: bool = False, **options: Any) -> None:
         self._function = function
-        self._options = options | ({"compiler_options": _ON_ONE_CORE} if one_core else {})
+        self._options: dict[str, Any] = options | ({"compiler_options": _ON_ONE_CORE} if one_core else {})
         self._last_use = 0
         self._forget()
 

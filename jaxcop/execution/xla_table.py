@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,21 +15,19 @@ from jaxcop.core.arrays import is_sharded, to_host
 from jaxcop.core.precision import float_type
 from jaxcop.execution.batches import Batch, Batched, join_on_host, run_batches, take
 from jaxcop.execution.executor import Formula, RowWeights, Table, Work
+from jaxcop.execution.launching import Launcher
 from jaxcop.execution.on_numpy import NumPyTable
 from jaxcop.execution.padding import SLAB, TILE, bucket, padded, padded_rows, solver_rows
 from jaxcop.execution.pairwise import PairTiling, cpu_block
 from jaxcop.execution.programs import compiled, programs
 from jaxcop.execution.sharding import BY_ROW, devices, laid_out, with_free_layouts
 
-if TYPE_CHECKING:
-    from jaxcop.execution.on_xla import XlaExecutor
-
 # The most lines in a block of `map_pairs` on an accelerator.
 _ACCELERATOR_BLOCK = 1024
 
 
 class XlaTable(Table):
-    def __init__(self, executor: "XlaExecutor", values: Array, lines: int, weights: np.ndarray) -> None:
+    def __init__(self, executor: Launcher, values: Array, lines: int, weights: np.ndarray) -> None:
         self.executor = self._xla = executor
         self.weights = weights
         self.lines = lines
@@ -44,7 +42,7 @@ class XlaTable(Table):
 
     @classmethod
     def of(
-        cls, executor: "XlaExecutor", rows: Any, weights: np.ndarray, convert: Formula | None, grows: bool
+        cls, executor: Launcher, rows: Any, weights: np.ndarray, convert: Formula | None, grows: bool
     ) -> Self:
         n, lines = rows.shape
         shape = bucket(lines) * (2 if grows else 1), padded_rows(n)
@@ -159,7 +157,7 @@ def _stored(table: Array, places: np.ndarray, batches: list[Batch]) -> Array:
     return table
 
 
-def _in_slabs(executor: "XlaExecutor", table: Array, update: Callable[[Array, int], Array]) -> Array:
+def _in_slabs(executor: Launcher, table: Array, update: Callable[[Array, int], Array]) -> Array:
     """`update(rows, start)` for all the rows of a table, which is used up: a long one is changed in place."""
     if table.shape[1] <= 4 * SLAB or devices() > 1 or not executor.on_cpu:
         return update(table, 0)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from jaxcop.core import xp
 from jaxcop.core.arrays import to_device, to_host
 from jaxcop.core.inputs import violated
 from jaxcop.core.model import Model
@@ -17,7 +18,7 @@ def _log_probs(model: Model, data: Any, options: dict[str, Any], caller: str) ->
     log_prob = to_host(model.log_prob(data, **options))
     if not violated(np.isnan, log_prob):
         return log_prob
-    missing = np.isnan(log_prob)
+    missing = xp.isnan(log_prob)
     if not isinstance(model, Margin):
         complete_rows(missing.ravel(), caller)
     return log_prob[~missing]

@@ -82,7 +82,7 @@ def refine[M: Model](
 
 
 def _rows(model: Any, data: Any, lower: Any, scale: Scale) -> np.ndarray:
-    """A margin's or a joint model's own form of the data; a copula's scores; or the two ends of its spans."""
+    """A margin's or a joint model's own form of the data; a copula's scores; or its intervals' ends."""
     if not hasattr(model, "_encode") and lower is None:
         return complete_scores(model, data, scale, "refine")
     rows = (

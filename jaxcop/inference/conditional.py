@@ -19,7 +19,7 @@ from jaxcop.execution.maps import map_values
 from jaxcop.execution.memory import blocks, sample_shape
 from jaxcop.execution.noise import random_noise
 from jaxcop.inference import importance
-from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL, Walker, by_pattern, rows_of, walk_rows
+from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL, SequentialSampler, by_pattern, rows_of, walk_rows
 from jaxcop.inference.importance import Estimate
 from jaxcop.inference.smc import Population, particles_for
 from jaxcop.numerics import normal, random
@@ -55,8 +55,8 @@ class Multivariate(Model):
         def dim(self) -> int: ...
 
     @abstractmethod
-    def _walker(self, modes: tuple[int, ...], looseness: np.ndarray) -> Walker:
-        """Variables with a greater `looseness` are better drawn later."""
+    def _sequential_sampler(self, modes: tuple[int, ...], widths: np.ndarray) -> SequentialSampler:
+        """`widths` are those of the variables' intervals: the wider are better drawn later."""
 
     def _index(self, name: Any) -> int:
         if isinstance(name, bool) or not isinstance(name, int | np.integer) or not 0 <= name < self.dim:
@@ -64,10 +64,10 @@ class Multivariate(Model):
         return int(name)
 
     def _numbers(self, j: int, value: Any, mode: int) -> Any:
-        """A value or an end of an interval, as `_span` takes it."""
+        """A value or an end of an interval, as `_interval` takes it."""
         return as_numbers(value, f"The evidence on variable {j}")
 
-    def _span(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> ScoreInterval:
+    def _interval(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> ScoreInterval:
         """The scores from `low` to `high`, which are one value if it is given. An open end is infinite."""
         if not is_normal(scale):
             low, high = xp.where(low == -np.inf, 0, low), xp.where(high == np.inf, 1, high)
@@ -96,7 +96,7 @@ class Multivariate(Model):
             )
         modes = [FREE] * self.dim
         limits = {}
-        spans = {}
+        intervals = {}
         for name, value in aligned(dict(evidence.items())).items():
             j, mode = self._index(name), INTERVAL if isinstance(value, tuple) else GIVEN
             if mode == INTERVAL and len(value) != 2:
@@ -112,20 +112,21 @@ class Multivariate(Model):
                 low = high = np.array(np.nan) if value is None else self._numbers(j, value, mode)
             if violated(np.greater, low, high):
                 raise ValueError(f"The interval for {name!r} has its low end above its high end: {value!r}.")
-            modes[j], limits[j], spans[j] = (
+            modes[j], limits[j], intervals[j] = (
                 mode,
                 ScoreInterval(low, high),
-                self._span(j, low, high, mode, scale),
+                self._interval(j, low, high, mode, scale),
             )
         try:
-            shape = np.broadcast_shapes(*(span.high.shape for span in spans.values()))
+            shape = np.broadcast_shapes(*(interval.high.shape for interval in intervals.values()))
         except ValueError:
             raise ValueError(
                 "The evidence must have one value for each variable, or the same number for all."
             ) from None
         whole = ScoreInterval(-normal.max_score(), normal.max_score())
         ends = (
-            [xp.broadcast_to(spans.get(j, whole)[side], shape) for j in range(self.dim)] for side in (0, 1)
+            [xp.broadcast_to(intervals.get(j, whole)[side], shape) for j in range(self.dim)]
+            for side in (0, 1)
         )
         box = ScoreInterval(*(xp.stack(columns, axis=-1).astype(float_type()) for columns in ends))
         return Conditional(self, box, limits, tuple(modes), scale)
@@ -171,8 +172,8 @@ class Multivariate(Model):
 
 def clipped(rows: Any, limits: dict[int, ScoreInterval]) -> Any:
     columns = [rows[..., j] for j in range(rows.shape[-1])]
-    for j, span in limits.items():
-        columns[j] = normal.confined(columns[j], span)
+    for j, interval in limits.items():
+        columns[j] = normal.confined(columns[j], interval)
     return xp.stack(columns, axis=-1)
 
 
@@ -196,7 +197,7 @@ class Conditional(Module):
     @property
     def exact(self) -> bool:
         """Whether draws are direct and independent, with no need of particles."""
-        return not any(walker.active.any() for *_, walker in by_pattern(self.model, self._flat, self.modes))
+        return not any(sampler.active.any() for *_, sampler in by_pattern(self.model, self._flat, self.modes))
 
     @property
     def _flat(self) -> ScoreInterval:
@@ -221,9 +222,9 @@ class Conditional(Module):
         """Importance draws at a fixed cost, which work under `jit` and `grad`. Check their `ess`."""
         if violated(np.isnan, self.box.high):
             raise ValueError("weighted_sample cannot take evidence with gaps. Use sample, or group the rows.")
-        box, walker = self._flat, self.model._walker(self.modes, np.zeros(self.model.dim))
+        box, sampler = self._flat, self.model._sequential_sampler(self.modes, np.zeros(self.model.dim))
         noise = random_noise(as_key(key), (len(box.high), as_count(n, "n", 1), self.model.dim))
-        log_weights, z = walk_rows(walker, box, to_host(noise), True)
+        log_weights, z = walk_rows(sampler, box, to_host(noise), True)
         with np.errstate(invalid="ignore"):
             log_weights = xp.log_softmax(log_weights).T.reshape(n, *self.batch_shape)
         ess = 1 / xp.exp(2 * log_weights).sum(axis=0)
@@ -244,33 +245,40 @@ def scores(
     """For each of the (m, d) rows of a box: n draws of the scores, and their effective number."""
     m, dim = box.high.shape
     if is_traced(key, model, box):
-        if (walker := model._walker(modes, np.zeros(dim))).active.any():
+        if (sampler := model._sequential_sampler(modes, np.zeros(dim))).active.any():
             raise TypeError(
                 "These draws need a sampler that adapts on the host, so they cannot be under jit, vmap or "
                 "grad. Use weighted_sample, or fit with given=[...] so that they are exact."
             )
-        return walk_rows(walker, box, to_host(random_noise(key, (m, n, dim))), True)[1], np.full(m, n)
+        return walk_rows(sampler, box, to_host(random_noise(key, (m, n, dim))), True)[1], np.full(m, n)
     rng, z, ess = host_generator(key), np.empty((m, n, dim), float_type()), np.full(m, float(n))
-    for rows, group, walker in by_pattern(model, box, modes) if n else ():
-        size = particles_for(walker, n) if walker.active.any() else n
+    for rows, group, sampler in by_pattern(model, box, modes) if n else ():
+        size = particles_for(sampler, n) if sampler.active.any() else n
         for part in blocks(len(rows), size * dim):
             own = rows_of(group, part)
             noise = rng.standard_normal((len(own.high), n, dim), float_type())
-            if walker.active.any():
-                noise[..., walker.active], ess[rows[part]] = _particles(rng, walker, own, size, n, rows[part])
-            log_weights, z[rows[part]] = walk_rows(walker, own, noise, True)
+            if sampler.active.any():
+                noise[..., sampler.active], ess[rows[part]] = _particles(
+                    rng, sampler, own, size, n, rows[part]
+                )
+            log_weights, z[rows[part]] = walk_rows(sampler, own, noise, True)
             if len(impossible := rows[part][~np.isfinite(log_weights).all(axis=1)]):
                 raise ValueError(f"The evidence in row {impossible[0]} is impossible under this model.")
     return z, ess
 
 
 def _particles(
-    rng: np.random.Generator, walker: Walker, box: ScoreInterval, size: int, n: int, rows: np.ndarray
+    rng: np.random.Generator,
+    sampler: SequentialSampler,
+    box: ScoreInterval,
+    size: int,
+    n: int,
+    rows: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """n of each row's particles. A row that fares badly is run again with more."""
 
     def attempt(box: ScoreInterval, size: int) -> tuple[np.ndarray, np.ndarray]:
-        population = Population(rng, walker, box, size)
+        population = Population(rng, sampler, box, size)
         # Few particles out of many are nearly independent, but only if the many have mixed.
         share = population.effective_size / size
         return population.x[:, rng.permutation(size)[:n]], share

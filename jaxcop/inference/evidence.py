@@ -13,7 +13,7 @@ from jaxcop.numerics.normal import ScoreInterval
 FREE, INTERVAL, GIVEN = range(3)
 
 
-class Walker(NamedTuple):
+class SequentialSampler(NamedTuple):
     """`walk(box, noise, draws)` turns standard normal noise into a log-weight and, if `draws`, scores in the
     box.
 
@@ -25,22 +25,22 @@ class Walker(NamedTuple):
     active: np.ndarray
 
 
-class Walkable(Protocol):
+class Conditionable(Protocol):
     """A model of several variables, as inference sees it."""
 
-    def _walker(self, modes: tuple[int, ...], looseness: np.ndarray) -> Walker:
-        """Variables with a greater `looseness` are better drawn later."""
+    def _sequential_sampler(self, modes: tuple[int, ...], widths: np.ndarray) -> SequentialSampler:
+        """`widths` are those of the variables' intervals: the wider are better drawn later."""
         ...
 
 
 def by_pattern(
-    model: Walkable, box: ScoreInterval, modes: tuple[int, ...]
-) -> Iterator[tuple[Any, ScoreInterval, Walker]]:
-    """Groups of the (m, d) rows of a box that share a walker. A NaN, or the whole line, leaves a variable
+    model: Conditionable, box: ScoreInterval, modes: tuple[int, ...]
+) -> Iterator[tuple[Any, ScoreInterval, SequentialSampler]]:
+    """Groups of the (m, d) rows of a box that share a sampler. A NaN, or the whole line, leaves a variable
     free.
     """
     if is_traced(box):
-        yield slice(None), box, model._walker(modes, np.zeros(len(modes)))
+        yield slice(None), box, model._sequential_sampler(modes, np.zeros(len(modes)))
         return
     low, high = np.asarray(box.low), np.asarray(box.high)
     free = np.isnan(low + high) | (
@@ -50,15 +50,15 @@ def by_pattern(
     patterns, group = np.unique(free, axis=0, return_inverse=True)
     for number, pattern in enumerate(patterns):
         rows = np.flatnonzero(group.ravel() == number)
-        looseness = np.mean(np.minimum(high[rows], 9) - np.maximum(low[rows], -9), axis=0)
-        walker = model._walker(tuple(np.where(pattern, FREE, modes).tolist()), looseness)
-        yield rows, ScoreInterval(low[rows], high[rows]), walker
+        widths = np.mean(np.minimum(high[rows], 9) - np.maximum(low[rows], -9), axis=0)
+        sampler = model._sequential_sampler(tuple(np.where(pattern, FREE, modes).tolist()), widths)
+        yield rows, ScoreInterval(low[rows], high[rows]), sampler
 
 
-def walk_rows(walker: Walker, box: ScoreInterval, noise: Any, draws: bool) -> tuple[Any, Any]:
+def walk_rows(sampler: SequentialSampler, box: ScoreInterval, noise: Any, draws: bool) -> tuple[Any, Any]:
     """On noise of shape (m, n, d), for the m rows of the box."""
     return to_host(
-        walker.walk(ScoreInterval(box.low[:, None], box.high[:, None]), noise.astype(box.high.dtype), draws)
+        sampler.walk(ScoreInterval(box.low[:, None], box.high[:, None]), noise.astype(box.high.dtype), draws)
     )
 
 

@@ -12,7 +12,7 @@ from jaxcop.core.arrays import is_traced, to_host
 from jaxcop.execution.maps import map_values
 from jaxcop.execution.memory import blocks
 from jaxcop.execution.noise import sobol_noise
-from jaxcop.inference.evidence import Walkable, Walker, by_pattern, rows_of, walk_rows
+from jaxcop.inference.evidence import Conditionable, SequentialSampler, by_pattern, rows_of, walk_rows
 from jaxcop.inference.smc import Normal, Population, particles_for
 from jaxcop.numerics import normal, random
 from jaxcop.numerics.normal import ScoreInterval
@@ -34,16 +34,16 @@ class Estimate(NamedTuple):
     stderr: Any
 
 
-def proposal(rng: np.random.Generator, walker: Walker, box: ScoreInterval) -> Normal | None:
+def proposal(rng: np.random.Generator, sampler: SequentialSampler, box: ScoreInterval) -> Normal | None:
     """For each row, a normal like the active noise given the evidence; None where the prior is exact."""
-    if not walker.active.any():
+    if not sampler.active.any():
         return None
-    fit = Normal.of(Population(rng, walker, box, particles_for(walker, 512)).x)
+    fit = Normal.of(Population(rng, sampler, box, particles_for(sampler, 512)).x)
     return fit._replace(spread=np.where(fit.spread == 1, 1, 1.1 * fit.spread))
 
 
 def weighted(
-    walker: Walker,
+    sampler: SequentialSampler,
     box: ScoreInterval,
     narrow: Normal | None,
     white: Any,
@@ -53,28 +53,28 @@ def weighted(
     """Log-weights (m, n) and scores, from standard normal rows `white` (n, d), in sets of `points`."""
     noise, correction = xp.broadcast_to(white, (len(box.high), *white.shape)), 0.0
     if narrow is not None:
-        wide, own = narrow._replace(spread=np.maximum(narrow.spread, 1)), np.asarray(white)[:, walker.active]
+        wide, own = narrow._replace(spread=np.maximum(narrow.spread, 1)), np.asarray(white)[:, sampler.active]
         # Runs of Sobol points are even in themselves, so each part of the mixture takes a run.
         defends = (np.arange(len(own)) // (min(points, _FEWEST_POINTS) // _DEFENCE) % _DEFENCE == 0)[:, None]
         x, noise = np.where(defends, wide.colour(own), narrow.colour(own)), np.array(noise)
-        noise[..., walker.active] = x
+        noise[..., sampler.active] = x
         mixed = np.logaddexp(narrow.log_prob(x) + math.log(_DEFENCE - 1), wide.log_prob(x)) - math.log(
             _DEFENCE
         )
         correction = -np.sum(x * x, axis=-1) / 2 - mixed
-    log_weights, z = walk_rows(walker, box, noise, draws)
+    log_weights, z = walk_rows(sampler, box, noise, draws)
     return log_weights + correction, z
 
 
 def _mean_density(
-    key: Array, walker: Walker, box: ScoreInterval, narrow: Normal | None, points: int
+    key: Array, sampler: SequentialSampler, box: ScoreInterval, narrow: Normal | None, points: int
 ) -> tuple[Any, Any]:
     """Its logarithm, and its relative standard error."""
-    white = to_host(sobol_noise(random.split(key, _REPEATS), points, len(walker.active)))
+    white = to_host(sobol_noise(random.split(key, _REPEATS), points, len(sampler.active)))
     parts = blocks(_REPEATS, len(box.high) * white[0].size)
     log_weights = xp.concatenate(
         [
-            weighted(walker, box, narrow, white[part].reshape(-1, white.shape[-1]), False, points)[0]
+            weighted(sampler, box, narrow, white[part].reshape(-1, white.shape[-1]), False, points)[0]
             for part in parts
         ],
         axis=1,
@@ -85,47 +85,47 @@ def _mean_density(
     return shift[:, 0] + xp.log(mean), means.std(axis=1, ddof=1) / mean / math.sqrt(_REPEATS)
 
 
-def _adaptive(key: Array, walker: Walker, box: ScoreInterval, rtol: float) -> tuple[Any, Any]:
+def _adaptive(key: Array, sampler: SequentialSampler, box: ScoreInterval, rtol: float) -> tuple[Any, Any]:
     pilot, first, second = random.split(key, 3)
-    narrow = proposal(host_generator(pilot), walker, box)
+    narrow = proposal(host_generator(pilot), sampler, box)
     fewest = _POINTS_FOR_MANY if len(box.high) >= _MANY_ROWS else _FEWEST_POINTS
-    log_mean, error = _mean_density(first, walker, box, narrow, fewest)
+    log_mean, error = _mean_density(first, sampler, box, narrow, fewest)
     for row in np.flatnonzero(error > rtol) if narrow is not None else ():
         # The first round only sets the size of the second. Stopping on a lucky one would bias the error.
         points = min(fewest * 2 ** math.ceil(math.log2(1.5 * (error[row] / rtol) ** 2)), _MOST_POINTS)
         own = Normal(*(part[[row]] for part in narrow or ()))
-        (log_mean[row],), (error[row],) = _mean_density(second, walker, rows_of(box, [row]), own, points)
+        (log_mean[row],), (error[row],) = _mean_density(second, sampler, rows_of(box, [row]), own, points)
     return log_mean, error
 
 
-def _at_fixed_effort(key: Array, walker: Walker, box: ScoreInterval) -> Estimate:
-    log_mean, error = _mean_density(random.split(key, 3)[1], walker, box, None, _FEWEST_POINTS)
+def _at_fixed_effort(key: Array, sampler: SequentialSampler, box: ScoreInterval) -> Estimate:
+    log_mean, error = _mean_density(random.split(key, 3)[1], sampler, box, None, _FEWEST_POINTS)
     log_volume = map_values(normal.log_mass, box).sum(axis=-1)
     value = xp.exp(log_mean + log_volume) * (box.low < box.high).all(axis=-1)
     return Estimate(value, value * error)
 
 
 def probability(
-    key: Array, model: Walkable, box: ScoreInterval, modes: tuple[int, ...], rtol: float
+    key: Array, model: Conditionable, box: ScoreInterval, modes: tuple[int, ...], rtol: float
 ) -> Estimate:
     """Of each of the (m, d) rows of a box. Under a transformation the effort is fixed, and nothing is
     adapted.
     """
     if is_traced(key, model, box):
-        return _at_fixed_effort(key, model._walker(modes, np.zeros(len(modes))), box)
+        return _at_fixed_effort(key, model._sequential_sampler(modes, np.zeros(len(modes))), box)
     value, error = np.zeros((2, len(box.high)))
     possible = np.flatnonzero((box.low < box.high).all(axis=-1))
-    for rows, group, walker in by_pattern(model, rows_of(box, possible), modes):
+    for rows, group, sampler in by_pattern(model, rows_of(box, possible), modes):
         for part in blocks(len(rows), 2 * _REPEATS * _FEWEST_POINTS * len(modes)):
-            log_mean, relative = _adaptive(key, walker, rows_of(group, part), rtol)
+            log_mean, relative = _adaptive(key, sampler, rows_of(group, part), rtol)
             low, high = (end[part].astype(float) for end in group)
-            widths = np.where(
+            masses = np.where(
                 low + high > 0,
                 special.ndtr(-low) - special.ndtr(-high),
                 special.ndtr(high) - special.ndtr(low),
             )
             value[possible[rows[part]]] = np.minimum(
-                np.exp(log_mean + np.log(widths + 1e-320).sum(axis=1)), 1
+                np.exp(log_mean + np.log(masses + 1e-320).sum(axis=1)), 1
             )
             error[possible[rows[part]]] = relative
     value[np.isnan(box.high).any(axis=-1)] = np.nan

@@ -18,7 +18,7 @@ _SPLIT, _REACH, _MOST_PASSES = 4, 6.0, 6
 # A row's nodes are moved until its mass is spread over this many.
 _LEAST_SPREAD = 8
 
-# For some rows, and spans of shape (rows, 1, nodes): the log-density for each completion of each row.
+# For some rows, and intervals of shape (rows, 1, nodes): the log-density for each completion of each row.
 type Along = Callable[[Any, ScoreInterval], Any]
 
 

@@ -1,4 +1,4 @@
-"""Sequential Monte Carlo on a walker's noise, for many rows of evidence at once. It runs on the host.
+"""Sequential Monte Carlo on a sampler's noise, for many rows of evidence at once. It runs on the host.
 
 The noise starts as its prior, a standard normal, and the evidence is tempered in. After each step, particles
 are resampled and then moved by Crank-Nicolson proposals around their own Gaussian fit, until they have
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxcop.inference.evidence import Walker, rows_of, walk_rows
+from jaxcop.inference.evidence import SequentialSampler, rows_of, walk_rows
 from jaxcop.numerics.normal import ScoreInterval
 
 _MOST_STEPS, _MOST_MOVES = 60, 300
@@ -56,17 +56,19 @@ def effective_size(log_weights: Any) -> Any:
     return weights.sum(axis=-1) ** 2 / (weights**2).sum(axis=-1)
 
 
-def particles_for(walker: Walker, n: int) -> int:
+def particles_for(sampler: SequentialSampler, n: int) -> int:
     """Enough to fit a normal to each half of them."""
-    return 2 * max(-(-n // 2), 128, 12 * int(walker.active.sum()))
+    return 2 * max(-(-n // 2), 128, 12 * int(sampler.active.sum()))
 
 
 class Population:
     """Particles of the active noise for each row of the box. A row that none can explain is `lost`."""
 
-    def __init__(self, rng: np.random.Generator, walker: Walker, box: ScoreInterval, size: int) -> None:
-        self.rng, self.walker, self.box, m = rng, walker, box, len(box.high)
-        self.x = rng.standard_normal((m, size, int(walker.active.sum())))
+    def __init__(
+        self, rng: np.random.Generator, sampler: SequentialSampler, box: ScoreInterval, size: int
+    ) -> None:
+        self.rng, self.sampler, self.box, m = rng, sampler, box, len(box.high)
+        self.x = rng.standard_normal((m, size, int(sampler.active.sum())))
         self.log_weight = self._weigh(np.arange(m), self.x)
         self.lost = ~np.isfinite(self.log_weight).any(axis=1)
         self.temperature, self.inflation, self.stride = np.where(self.lost, 1.0, 0), np.ones(m), np.ones(m)
@@ -81,9 +83,9 @@ class Population:
         return np.where(self.lost | (self.temperature < 1), 0, self.x.shape[1] / self.inflation)
 
     def _weigh(self, rows: np.ndarray, x: np.ndarray) -> np.ndarray:
-        noise = np.zeros((*x.shape[:2], len(self.walker.active)), self.box.high.dtype)
-        noise[..., self.walker.active] = x
-        log_weight = np.asarray(walk_rows(self.walker, rows_of(self.box, rows), noise, False)[0], float)
+        noise = np.zeros((*x.shape[:2], len(self.sampler.active)), self.box.high.dtype)
+        noise[..., self.sampler.active] = x
+        log_weight = np.asarray(walk_rows(self.sampler, rows_of(self.box, rows), noise, False)[0], float)
         return np.where(np.isnan(log_weight), -np.inf, log_weight)
 
     def _heat(self, rows: np.ndarray) -> np.ndarray:

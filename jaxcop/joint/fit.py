@@ -91,20 +91,20 @@ def fit(
     rankings = fit_margins(table, margins, criterion)
     parts = tuple(ranking.best for ranking in rankings)
     rows = stacking.working_rows(parts, table.values)
-    log_probs, spans = stacking.read(parts, rows)
+    log_probs, intervals = stacking.read(parts, rows)
     for j in np.flatnonzero((log_probs == -np.inf).any(axis=0)):
         value = table.values[j][np.argmax(log_probs[:, j] == -np.inf)]
         raise ValueError(
             f"column {table.schema.names[j]!r} holds {value:g}, which its margin {parts[j]!r} rules out."
         )
-    schema = described(table, parts, spans)
+    schema = described(table, parts, intervals)
 
     def candidate(name: Any) -> Any:
         if not isinstance(name, str):
             return Joint(parts, name).copula
         if name != "vine":
-            return fit_copula(spans.high, name, spans.low, scale="normal")
-        low, high = vine_spans(spans)
+            return fit_copula(intervals.high, name, intervals.low, scale="normal")
+        low, high = vine_intervals(intervals)
         options: Any = {"shrink": shrink, "resume": resume, "callback": callback, "progress": progress}
         return fit_vine(high, families, truncate, structure, lower=low, scale="normal", **options, **aims)
 
@@ -117,7 +117,9 @@ def fit(
         model = models[label] = Joint._unchecked(
             parts=parts, copula=candidate(name), schema=schema, report=None, score=None
         )
-        density = model.copula._density(ScoreInterval(*(ends[complete] for ends in spans)), model._discrete)
+        density = model.copula._density(
+            ScoreInterval(*(ends[complete] for ends in intervals)), model._discrete
+        )
         scores.append(
             Candidate(
                 label,
@@ -131,7 +133,7 @@ def fit(
     relations = exact_relations(
         table.values, schema.names, [column.labels is None for column in schema.columns]
     )
-    distances = tuple(_distance(*ends) for ends in zip(spans.low.T, spans.high.T, strict=True))
+    distances = tuple(_distance(*ends) for ends in zip(intervals.low.T, intervals.high.T, strict=True))
     report = Report(
         len(rows),
         tuple(Ranking(r.candidates) for r in rankings),
@@ -150,10 +152,10 @@ def pair_families(families: str | Sequence[str], target: Hashable | None) -> str
     return families
 
 
-def vine_spans(spans: ScoreInterval) -> ScoreInterval:
-    """A constant's span is the whole line. As a point it spares a vine the work for discrete data."""
-    whole = (spans.low <= -normal.max_score()) & (spans.high >= normal.max_score())
-    return ScoreInterval(*(np.where(whole, 0, ends) for ends in spans))
+def vine_intervals(intervals: ScoreInterval) -> ScoreInterval:
+    """A constant's interval is the whole line. As a point it spares a vine the work for discrete data."""
+    whole = (intervals.low <= -normal.max_score()) & (intervals.high >= normal.max_score())
+    return ScoreInterval(*(np.where(whole, 0, ends) for ends in intervals))
 
 
 def _copula_names(copula: Any) -> list[Any]:
@@ -283,13 +285,13 @@ def _own_margin(choice: Any, x: np.ndarray, label: str) -> Margin:
     return Custom(choice(*fitted), len(fitted)) if isinstance(fitted, tuple) else as_margin(fitted)
 
 
-def described(table: Table, margins: Sequence[Margin], spans: ScoreInterval) -> Schema:
+def described(table: Table, margins: Sequence[Margin], intervals: ScoreInterval) -> Schema:
     columns = []
     for j, (column, margin, kind) in enumerate(zip(table.schema.columns, margins, table.kinds, strict=True)):
         found = type_of(margin)
         found = "integer" if found == "continuous" and kind == "integer" else found
         atoms = (
-            np.unique(table.values[j][spans.low[:, j] < spans.high[:, j]])
+            np.unique(table.values[j][intervals.low[:, j] < intervals.high[:, j]])
             if found != "integer"
             else np.zeros(0)
         )

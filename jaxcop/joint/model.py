@@ -26,7 +26,7 @@ from jaxcop.execution.memory import sample_shape
 from jaxcop.execution.noise import SamplingMethod, draw_noise
 from jaxcop.fitting.ranking import Candidate, Ranking
 from jaxcop.inference.conditional import Multivariate, clipped
-from jaxcop.inference.evidence import GIVEN, INTERVAL, Walker
+from jaxcop.inference.evidence import GIVEN, INTERVAL, SequentialSampler
 from jaxcop.inference.importance import Estimate
 from jaxcop.inference.regression import Along
 from jaxcop.joint import prediction, stacking
@@ -258,8 +258,8 @@ class Joint(Multivariate):
                 raise ValueError("These discrete margins vary by row. Sample with jax.vmap.")
             if margins:
                 probes = np.repeat(PROBES.astype(float_type())[:, None], len(margins), axis=1)
-                span = stacking.read(margins, stacking.values(margins, probes))[1]
-                atoms = Atoms._unchecked(table=stop_gradient(xp.stack(span).transpose(2, 0, 1)))
+                interval = stacking.read(margins, stacking.values(margins, probes))[1]
+                atoms = Atoms._unchecked(table=stop_gradient(xp.stack(interval).transpose(2, 0, 1)))
             cache[float_type()] = self.copula._with_atoms(self._discrete, atoms)
         return cache[float_type()]
 
@@ -319,16 +319,16 @@ class Joint(Multivariate):
         )
 
     def _density(self, rows: Any) -> Any:
-        log_probs, spans = self._read(rows)
-        dependence = self.copula._density(spans, self._discrete)
+        log_probs, intervals = self._read(rows)
+        dependence = self.copula._density(intervals, self._discrete)
         return log_probs.sum(axis=-1) + to_host(dependence)
 
-    def _walker(self, modes: tuple[int, ...], looseness: np.ndarray) -> Walker:
+    def _sequential_sampler(self, modes: tuple[int, ...], widths: np.ndarray) -> SequentialSampler:
         if not isinstance(self.copula, Vine):
             modes = tuple(
                 INTERVAL if mode == GIVEN and j in self._discrete else mode for j, mode in enumerate(modes)
             )
-        return self._sampler()._walker(modes, looseness)
+        return self._sampler()._sequential_sampler(modes, widths)
 
     def _index(self, name: Any) -> int:
         return self.schema.index(name)
@@ -343,7 +343,7 @@ class Joint(Multivariate):
             return as_numbers(value, f"The interval for {column.name!r}").astype(float)
         return column.encoded(Source({column.name: value}).read(column.name), True).reshape(np.shape(value))
 
-    def _span(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> ScoreInterval:
+    def _interval(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> ScoreInterval:
         margin, plain = self.parts[j], stacking.unshifted(self.parts[j])
         if mode == INTERVAL:
             return ScoreInterval(
@@ -352,13 +352,13 @@ class Joint(Multivariate):
                     for side, end in enumerate((low, high))
                 )
             )
-        log_prob, span = stacking.read([margin], margin._to_working(high)[..., None])
+        log_prob, interval = stacking.read([margin], margin._to_working(high)[..., None])
         if violated(np.isneginf, log_prob):
             raise ValueError(
                 f"column {self.names[j]!r} cannot be {high[log_prob[..., 0] == -np.inf][0]:g}: its margin "
                 "rules that out."
             )
-        return ScoreInterval(span.low[..., 0], span.high[..., 0])
+        return ScoreInterval(interval.low[..., 0], interval.high[..., 0])
 
     def _rows(self, z: Any, limits: dict[int, ScoreInterval], scale: Scale, as_array: bool) -> Any:
         rows = stacking.values(self.parts, z)
@@ -381,10 +381,10 @@ class Joint(Multivariate):
             return queries.full_conditional(self._sampler(), rows, target)
         own = np.arange(self.dim) == target
 
-        def log_density(which: Any, spans: ScoreInterval) -> Any:
+        def log_density(which: Any, intervals: ScoreInterval) -> Any:
             ends = (
                 xp.where(own, end[..., None], others[which][..., None, :])
-                for end, others in zip(spans, rows, strict=True)
+                for end, others in zip(intervals, rows, strict=True)
             )
             return to_host(self.copula._density(ScoreInterval(*ends), self._discrete))
 

@@ -75,9 +75,9 @@ def _completions(model: "Joint", box: ScoreInterval, target: int) -> tuple[Score
     modes = tuple(FREE if j == target else GIVEN for j in range(model.dim))
     z = np.empty((len(box.high), _COMPLETIONS, model.dim), float_type())
     log_weights, points = np.empty(z.shape[:2]), fixed_points(_COMPLETIONS, model.dim)
-    for rows, group, walker in by_pattern(model, box, modes):
-        proposal = importance.proposal(host_generator(random.fixed_key()), walker, group)
-        log_weights[rows], z[rows] = importance.weighted(walker, group, proposal, points, True)
+    for rows, group, sampler in by_pattern(model, box, modes):
+        proposal = importance.proposal(host_generator(random.fixed_key()), sampler, group)
+        log_weights[rows], z[rows] = importance.weighted(sampler, group, proposal, points, True)
     # Where a normal proposal is far off, particles do better.
     if len(poor := np.flatnonzero(~(effective_size(log_weights) > _COMPLETIONS / 8))):
         z[poor], log_weights[poor] = (
@@ -124,9 +124,8 @@ def answer(model: "Joint", rows: Any, target: int, question: Callable[[Answer], 
             cells = regression.on_intervals(along, log_weights, edges, log_widths)
         possible = cells.mass.sum(axis=1) > 0.5
         if violated(np.logical_not, possible):
-            raise ValueError(
-                f"The features in row {np.arange(len(flat))[which][possible.argmin()]} are impossible under this model."
-            )
+            row = np.arange(len(flat))[which][possible.argmin()]
+            raise ValueError(f"The features in row {row} are impossible under this model.")
         return question(Answer(which, cells, along))
 
     def ask_complete(which: Any) -> Any:
@@ -187,10 +186,10 @@ def cdf(model: "Joint", rows: Any, target: int) -> Any:
 
 
 def log_prob(model: "Joint", rows: Any, target: int) -> Any:
-    own, spans = stacking.read([model.parts[target]], rows[..., target].reshape(-1, 1))
+    own, intervals = stacking.read([model.parts[target]], rows[..., target].reshape(-1, 1))
 
     def question(found: Answer) -> Any:
-        logs = found.along(slice(None), rows_of(spans, (found.rows, None)))[..., 0]
+        logs = found.along(slice(None), rows_of(intervals, (found.rows, None)))[..., 0]
         return own[found.rows, 0] + xp.logsumexp(logs + found.cells.log_scale)
 
     return answer(model, rows, target, question)

@@ -9,6 +9,7 @@ from jaxcop.core import xp
 from jaxcop.core.inputs import violated
 from jaxcop.core.module import Leaf
 from jaxcop.core.parameters import Interval, at_least
+from jaxcop.core.primitives import fusion_barrier
 from jaxcop.margins.base import Margin, Reading, location
 from jaxcop.margins.wrappers import Wrapper
 from jaxcop.numerics import normal
@@ -189,8 +190,10 @@ class Inflated(Wrapper):
         passed = passed.reshape(2, *[1] * (max(self.masses.ndim - 1, lower.ndim) - x.ndim), *passed.shape[1:])
         z = xp.stack([lower, upper]).reshape(2, *[1] * (passed.ndim - 2 - lower.ndim), *lower.shape)
         mixed = mixed_score(xp.where(xp.isnan(z), 0, z), self._mass(passed), self._mass(~passed))
-        lower, upper = self._nan_if_invalid(mixed, z)
-        return lower, upper
+        new_lower, new_upper = fusion_barrier(self._nan_if_invalid(mixed, z))
+        # The ends of a point must be equal to the last bit, however XLA rounds the two.
+        is_point = (lower == upper) & ~(self.atoms == x[..., None]).any(axis=-1)
+        return xp.where(is_point, new_upper, new_lower), new_upper
 
     def _density(self, x: Array) -> Array:
         return self._mix_density(x, self.base._density(x))
@@ -203,7 +206,7 @@ class Inflated(Wrapper):
         return Reading(self._mix_density(x, log_prob), *self._mix_scores(x, *scores))
 
     def _unmix(self, z: Array, lower: Array, upper: Array) -> tuple[Array, Array, Array]:
-        """Whether z is in one of the atoms' spans; which atom that is; and otherwise the base's score."""
+        """Whether z is in one of the atoms' intervals; which atom that is; and otherwise the base's score."""
         lower, upper = (xp.moveaxis(end, 0, -1) for end in (lower, upper))
         within, passed = (lower < z[..., None]) & (z[..., None] <= upper), upper < z[..., None]
 

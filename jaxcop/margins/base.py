@@ -13,7 +13,7 @@ from jaxcop.core.family import Family
 from jaxcop.core.inputs import Scale, as_key, as_numbers, is_normal
 from jaxcop.core.parameters import LINEAR, Interval, above, parameter
 from jaxcop.core.precision import float_type, to_working_dtype
-from jaxcop.core.primitives import stop_gradient
+from jaxcop.core.primitives import fusion_barrier, stop_gradient
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import map_rows
 from jaxcop.execution.memory import sample_shape
@@ -116,7 +116,7 @@ class Margin(Family):
     def _scores(self, x: Array) -> tuple[Array, Array]:
         inside, safe = self._inside(x)
         z = xp.where(inside, normal.saturate(self._score(safe)), xp.sign(x - safe) * normal.max_score())
-        z = self._nan_if_invalid(z, x)
+        z = fusion_barrier(self._nan_if_invalid(z, x))
         return z, z
 
     def _values(self, z: Array) -> Array:

@@ -73,7 +73,8 @@ class Custom(Margin):
 
     def _scores(self, x: Array) -> tuple[Array, Array]:
         if not self._scipy:
-            return (normal.from_unit(self.distribution.cdf(x).astype(float_type())),) * 2
+            z = normal.from_unit(self.distribution.cdf(x).astype(float_type()))
+            return z, z
 
         def score(x: np.ndarray) -> np.ndarray:
             below, above = self.distribution.cdf(x), self.distribution.sf(x)

@@ -1,5 +1,6 @@
 """Linear binning on a square grid, and its transpose, bilinear interpolation."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,5 @@ def bin_counts(row: Position, column: Position, weights: Array, size: int) -> Ar
 
 
 def interpolate(table: Array, row: Position, column: Position) -> Array:
-    first, *others = (
-        read(table.ravel(), index) * share for index, share in _corners(row, column, len(table))
-    )
-    return sum(others, first)
+    corners = _corners(row, column, len(table))
+    return functools.reduce(xp.add, (read(table.ravel(), index) * share for index, share in corners))

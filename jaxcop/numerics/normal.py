@@ -182,7 +182,7 @@ def log_cdf(z: Array) -> Array:
 
 
 class ScoreInterval(NamedTuple):
-    """The scores of F(x-) and F(x), which are equal unless x is an atom. `max_score()` stands for infinity."""
+    """The scores of F(x-) and F(x), which differ only at an atom. `max_score()` stands for infinity."""
 
     low: Any
     high: Any
@@ -194,31 +194,31 @@ class ScoreInterval(NamedTuple):
 
 
 @fused
-def log_mass(span: ScoreInterval) -> Array:
+def log_mass(interval: ScoreInterval) -> Array:
     """The log-probability of an interval, measured from the nearer tail so that it does not cancel."""
-    mirrored = fusion_barrier(span.low + span.high) > 0
-    start, end = (log_cdf(xp.where(mirrored, -a, b)) for a, b in (span[::-1], span))
+    mirrored = fusion_barrier(interval.low + interval.high) > 0
+    start, end = (log_cdf(xp.where(mirrored, -a, b)) for a, b in (interval[::-1], interval))
     drop = xp.maximum(end - start, np.finfo(end.dtype).tiny ** 0.4)
     return end + xp.log(drop * exprel(-drop))
 
 
-def confined(z: Array, span: ScoreInterval) -> Array:
+def confined(z: Array, interval: ScoreInterval) -> Array:
     """z, moved into the interval. Where that is a point, it has the point's gradient."""
-    return xp.where(z <= span.low, span.low, xp.where(z >= span.high, span.high, z))
+    return xp.where(z <= interval.low, interval.low, xp.where(z >= interval.high, interval.high, z))
 
 
 @fused
-def within(span: ScoreInterval, p: Array) -> Array:
+def within(interval: ScoreInterval, p: Array) -> Array:
     """The quantile of a standard normal that is cut to the interval, at the probability whose score is p."""
-    if certainly(span.low == span.high):
-        return span.high + 0 * p
+    if certainly(interval.low == interval.high):
+        return interval.high + 0 * p
     sides = (
         log_cdf(sign * end) + log_cdf(weight * p)
         for sign in (1, -1)
-        for end, weight in zip(span, (-1, 1), strict=True)
+        for end, weight in zip(interval, (-1, 1), strict=True)
     )
     low, high, low_above, high_above = sides
-    return confined(from_tails(log_total(low, high), log_total(low_above, high_above)), span)
+    return confined(from_tails(log_total(low, high), log_total(low_above, high_above)), interval)
 
 
 def from_log(log_p: Array) -> Array:

@@ -28,7 +28,7 @@ class Box(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    """The mean negative log-likelihood at x, its gradient, and the mean outer product of the rows' gradients."""
+    """The mean negative log-likelihood at x, its gradient, and the mean outer product of row gradients."""
 
     x: Array
     value: Array

@@ -151,7 +151,7 @@ class GridCopula(PairCopula):
         return at
 
     def _mean_section(self, a: ScoreInterval) -> _Section:
-        """The exact mean of the sections across a span: part of a cell, whole cells, and part of another."""
+        """The exact mean of the sections across an interval: part of a cell, whole cells, part of another."""
         first, last, size, axis = self._locate(a.low), self._locate(a.high), len(self.grid), self._knots
         same, whole = first.cell == last.cell, last.cell > first.cell + 1
         lengths = (

@@ -1,7 +1,7 @@
 """Pair copulas on discrete data, where a value is the interval of scores from F(x-) to F(x).
 
-Differences of cdfs cancel. Instead, h-functions are averaged over the interval that is given, which adds positive
-terms only; and the probability between two of them is measured from their nearer tail.
+Differences of cdfs cancel. Instead, h-functions are averaged over the interval that is given, which adds
+positive terms only; and the probability between two of them is measured from their nearer tail.
 """
 
 from collections.abc import Callable
@@ -59,7 +59,7 @@ def _arcsinh(x: Array) -> Array:
 def _stretch(
     a: ScoreInterval, centre: Array, spread: Array, nodes: Any
 ) -> Callable[[Array], tuple[Array, Array]]:
-    """A map of (0, 1) onto the part of the interval that matters, dense near the ridge; and its log-weight."""
+    """A map of (0, 1) onto the part of the interval that matters, dense near the ridge; and its slope."""
     middle, bulk = (stop_gradient(xp.clip(x, a.low, a.high)) for x in (centre, 0))
     knee = stop_gradient(3 * spread / (1 + xp.abs(centre - middle) / (3 * spread)))
     reach = (2.0 * (1.0 * nodes) ** 0.36) ** 2
@@ -112,7 +112,7 @@ def averaged(pair: "PairCopula", a: ScoreInterval, b: Score, rule: Rule) -> Cond
 
 
 def between(conditional: Callable[[Array], Conditioned], b: ScoreInterval) -> tuple[Array, ScoreInterval]:
-    """The log of the conditional probability of the interval `b` over its width, and its conditional interval.
+    """The log of the conditional probability of `b` over its width, and its conditional interval.
 
     `conditional` gives the log-density and the conditional score at points.
     """
@@ -132,7 +132,7 @@ def between(conditional: Callable[[Array], Conditioned], b: ScoreInterval) -> tu
     lost = (gaps[0] <= 32 * eps * (1 + xp.abs(b.high))) | (gaps[1] <= 32 * eps * (1 + xp.abs(high)))
     narrow = (lost & ~open_low & ~open_high) | (xp.maximum(*gaps) < eps ** (1 / 3))
     after, before = (
-        normal.log_mass(ScoreInterval(xp.where(narrow, 0, span.low), xp.where(narrow, 1, span.high)))
-        for span in (given, b)
+        normal.log_mass(ScoreInterval(xp.where(narrow, 0, interval.low), xp.where(narrow, 1, interval.high)))
+        for interval in (given, b)
     )
     return xp.where(narrow, (log_prob[0] + log_prob[1]) / 2, after - before), given

@@ -19,7 +19,7 @@ PROBES = np.linspace(-_REACH, _REACH, 256)
 
 
 class Atoms(Family):
-    """`table[j, :, k]` is the span of the value that discrete variable j takes at the score `PROBES[k]`."""
+    """`table[j, :, k]` is the interval of the value of discrete variable j at the score `PROBES[k]`."""
 
     table: Leaf
     _own_axes: ClassVar[dict[str, int]] = {"table": 2}
@@ -34,16 +34,18 @@ class Atoms(Family):
 
     def around(self, z: Array) -> ScoreInterval:
         """For one variable, the atom that holds z, or else z itself."""
-        cell, span = Position.of(z, _REACH, len(PROBES)).cell, ScoreInterval(z, z)
+        cell, interval = Position.of(z, _REACH, len(PROBES)).cell, ScoreInterval(z, z)
         for index in (cell, cell + 1):
             low, high = read(self.table[0], index), read(self.table[1], index)
             inside = (low < z) & (z <= high)
-            span = ScoreInterval(xp.where(inside, low, span.low), xp.where(inside, high, span.high))
-        return span
+            interval = ScoreInterval(
+                xp.where(inside, low, interval.low), xp.where(inside, high, interval.high)
+            )
+        return interval
 
 
 def observed_atoms(low: np.ndarray, high: np.ndarray) -> Any:
-    """One variable's table, from the spans of its values."""
+    """One variable's table, from the intervals of its values."""
     wide = low < high
     ends, first = np.unique(high[wide], return_index=True)
     table = np.c_[[low[wide][first], ends], np.zeros(2, low.dtype)]

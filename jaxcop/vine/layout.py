@@ -39,6 +39,10 @@ class Layout:
         """The edge's first and second variable."""
         return np.concatenate([np.zeros((0, 2), int), *self.structure.variables])
 
+    @property
+    def dependent_edges(self) -> int:
+        return int(np.count_nonzero(self.stack >= 0))
+
     @functools.cached_property
     def memo(self) -> dict[Any, Any]:
         """Schedules, which all vines of this layout share."""

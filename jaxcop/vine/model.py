@@ -20,7 +20,7 @@ from jaxcop.execution.memory import sample_shape
 from jaxcop.execution.noise import SamplingMethod, random_noise, sobol_noise
 from jaxcop.execution.sharding import checked_shards
 from jaxcop.inference.conditional import Multivariate
-from jaxcop.inference.evidence import INTERVAL, Walker
+from jaxcop.inference.evidence import INTERVAL, SequentialSampler
 from jaxcop.inference.importance import Estimate
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import ScoreInterval
@@ -164,7 +164,7 @@ class Vine(Multivariate):
         return repr(self) if is_traced(self) else self.summary()
 
     def __repr__(self) -> str:
-        dependent = f"{np.sum(self.layout.stack >= 0)} of {len(self.layout.stack)} edges dependent"
+        dependent = f"{self.layout.dependent_edges} of {len(self.layout.stack)} edges dependent"
         return f"Vine({self.dim} variables, {self.num_trees} of {self.dim - 1} trees, {dependent})"
 
     def _repr_html_(self) -> str:
@@ -190,7 +190,7 @@ class Vine(Multivariate):
     def _on_intervals(
         self, job: Job, rows: ScoreInterval, discrete: Any, gives_scores: bool = False
     ) -> Array:
-        """Only the `discrete` variables have atoms; None if that is not known. Intervals come out as scores."""
+        """Only the `discrete` variables have atoms; None if that is not known. Intervals give scores."""
         if discrete is None and not is_traced(rows):
             discrete = np.flatnonzero((rows.low < rows.high).reshape(-1, self.dim).any(axis=0))
         elif discrete is None:
@@ -230,15 +230,15 @@ class Vine(Multivariate):
         form = "weighted" if isinstance(job, Walk) else "scores" if gives_scores else "unit"
         return drivers.evaluate(layout, stacks, job, source, shape, form, self._prepared)
 
-    def _walker(self, modes: tuple[int, ...], looseness: np.ndarray) -> Walker:
-        return queries.walker(self, modes, looseness)
+    def _sequential_sampler(self, modes: tuple[int, ...], widths: np.ndarray) -> SequentialSampler:
+        return queries.sequential_sampler(self, modes, widths)
 
-    def _span(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> ScoreInterval:
-        span = super()._span(j, low, high, mode, scale)
+    def _interval(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> ScoreInterval:
+        interval = super()._interval(j, low, high, mode, scale)
         if mode == INTERVAL or self.atoms is None or j not in self.discrete:
-            return span
+            return interval
         atoms = self.atoms._replace(table=to_host(self.atoms.table)[self.discrete.index(j)])
-        return to_host(run(Formula(Atoms.around), atoms, span.high))
+        return to_host(run(Formula(Atoms.around), atoms, interval.high))
 
     @functools.cached_property
     def _prepared(self) -> dict[Hashable, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxcop.copulas import Gaussian
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_host
-from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL, Walker
+from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL, SequentialSampler
 from jaxcop.numerics.normal import ScoreInterval
 from jaxcop.pairs import Gaussian as GaussianPair
 from jaxcop.vine.engine.machine import Rows
@@ -39,16 +39,16 @@ def as_gaussian(vine: "Vine") -> Gaussian | None:
     return Gaussian._unchecked(correlation=matrix) if resolved else None
 
 
-def walker(vine: "Vine", modes: tuple[int, ...], looseness: np.ndarray) -> Walker:
+def sequential_sampler(vine: "Vine", modes: tuple[int, ...], widths: np.ndarray) -> SequentialSampler:
     if (gaussian := as_gaussian(vine)) is not None:
-        return gaussian._walker(modes, looseness)
+        return gaussian._sequential_sampler(modes, widths)
     kinds = np.array(modes)
     layout = dataclasses.replace(
-        vine.layout, structure=vine.structure.with_last(np.lexsort((looseness, -kinds)))
+        vine.layout, structure=vine.structure.with_last(np.lexsort((widths, -kinds)))
     )
     vine = vine._replace(layout=layout if vine.atoms else layout.with_discrete(()))
     intervals, tasks = np.flatnonzero(kinds == INTERVAL), tasks_for(vine.layout, Walk(modes, False))
-    matters = tasks.upstream(tasks.results)[tasks.seeds]
+    matters = tasks.upstream(tasks.results)[tasks.initial]
     active = matters[: vine.dim] & (kinds == FREE)
     active[intervals] = matters[vine.dim :]
 
@@ -62,7 +62,7 @@ def walker(vine: "Vine", modes: tuple[int, ...], looseness: np.ndarray) -> Walke
             (result[..., 0], xp.where(kinds == GIVEN, box.high, result[..., 1:])) if draws else (result, None)
         )
 
-    return Walker(walk, active)
+    return SequentialSampler(walk, active)
 
 
 def markov_blanket(vine: "Vine", target: int) -> np.ndarray:

@@ -36,7 +36,7 @@ def test_only_edges_that_involve_the_target_are_evaluated():
     cut = jc.Vine(PATH.structure, PATH.pairs[:1])
     assert jc.Joint(NORMALS, cut).predict([[1, -0.5], [np.nan, -0.5]], 2) == approx([-0.2, -0.2], abs=1e-5)
     assert [
-        int(tasks_for(vine.layout, FullConditional(2, True)).counted.sum()) for vine in (cut, PATH, ROOTED)
+        int(tasks_for(vine.layout, FullConditional(2, True)).in_density.sum()) for vine in (cut, PATH, ROOTED)
     ] == [
         1,
         2,

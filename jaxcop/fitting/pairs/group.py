@@ -24,7 +24,7 @@ def members_of(stack: PairCopula, members: np.ndarray) -> PairCopula:
 
 
 def both_ends(values: np.ndarray) -> np.ndarray:
-    """In a table of intervals each value has two lines. These are the lines of the values on the last axis."""
+    """The two lines that each of the values, on the last axis, has in a table of intervals."""
     return (2 * values[..., None] + [0, 1]).reshape(*values.shape[:-1], 2 * values.shape[-1])
 
 

@@ -49,7 +49,7 @@ def polish(
 def polish_intervals(
     optimizer: Optimizer | None, ends: Array, job: tuple[Oriented, Rule], weights: RowWeights
 ) -> tuple[PairCopula, Array]:
-    """`polish` on the (4, rows) ends of two intervals. The `job` is the start, and the rule across the first."""
+    """`polish` on the (4, rows) ends of two intervals. The `job`'s rule runs across the first."""
     start, rule = job
     *columns, mass = mask_missing(ends, weights.values)
 

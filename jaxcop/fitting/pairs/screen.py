@@ -112,7 +112,7 @@ def _best_members[T](
 
 
 def screening(executor: TableExecutor, families: Sequence[type[PairCopula]]) -> tuple[Formula, Any]:
-    """The `Work.then` for jobs that give anything and `binned` counts. It replaces these by the `Screened`."""
+    """The `Work.then` that turns jobs' results `(anything, binned counts)` into `(anything, Screened)`."""
     rotations = tuple(len(family._rotations) for family in families)
     return Formula(_best_members, rotations), [
         _constants(executor, family, float_type()) for family in families

@@ -1,6 +1,6 @@
 """Which edges count as dependent, how much of their dependence they keep, and what a tree adds.
 
-A candidate's gain is its log-likelihood less a penalty: an estimate of its log-likelihood on as many new rows.
+A candidate's gain is its penalised log-likelihood: an estimate of its log-likelihood on as many new rows.
 """
 
 import numpy as np
@@ -18,7 +18,7 @@ TRUNCATION_FACTOR = 1.5
 
 
 def penalty(family: type[PairCopula]) -> float:
-    """The log-likelihood that fitting gains from noise: 1 for each parameter (Akaike), more with rotations."""
+    """The log-likelihood that fitting gains from noise: 1 a parameter (Akaike), more with rotations."""
     return len(family._parameters()) * (ROTATION_FACTOR if len(family._rotations) > 1 else 1)
 
 
@@ -31,7 +31,8 @@ def threshold(gains: np.ndarray, candidates: int) -> float:
     """What an edge must gain to be taken for more than luck.
 
     It is at least the log-odds that an edge of this tree is noise. But the edges are the best of many
-    `candidates`, so it is also the level at which Benjamini and Hochberg's rule holds the false discovery rate.
+    `candidates`, so it is also the level at which Benjamini and Hochberg's rule holds the false discovery
+    rate.
     """
     log_odds = float(np.log((1 + np.sum(gains < 1)) / (1 + np.sum(gains >= 1))))
     p_values = FALSE_DISCOVERY_RATE * np.arange(1, len(gains) + 1) / max(candidates, len(gains))

@@ -43,7 +43,7 @@ class Screening(NamedTuple):
             found.log_likelihood[:, : 4 if rotates else 1].astype(float) + offset - penalty(family)
             for found, family in zip(screened, families, strict=True)
         ]
-        best = np.max([gain.max(axis=1) for gain in gains], axis=0)
+        best = np.concatenate(gains, axis=1).max(axis=1)
         margin = 0.6 + 1e-4 * rows + 0.03 * np.abs(best)
         members = [found.member for found in screened]
         if latent is None:

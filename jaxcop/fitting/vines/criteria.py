@@ -89,8 +89,8 @@ def _concordance(table: Array, _: object, weights: RowWeights) -> Array:
 
 
 def _rankings(scores: Array, weights: Array) -> tuple[Array, tuple[Array, Array]]:
-    table, *facts = rankings(scores, weights)
-    return table, tuple(facts)
+    table, untied, has_ties = rankings(scores, weights)
+    return table, (untied, has_ties)
 
 
 def tau(scores: Table, pairs: np.ndarray) -> np.ndarray:

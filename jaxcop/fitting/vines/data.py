@@ -60,7 +60,7 @@ def check_memory(u: Any, discrete: bool, trees: int | None) -> None:
 
 
 class CheckedRows(NamedTuple):
-    """Users' rows, checked: a column for each variable or, if any is discrete, for each end of its interval."""
+    """Users' rows: a column for each variable or, if any is discrete, for each end of its interval."""
 
     values: Any
     are_scores: bool

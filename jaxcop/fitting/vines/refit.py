@@ -59,10 +59,10 @@ def refit[M: (Vine, PairCopula)](
         rows, are_scores = checked_rows(u, vine.dim, scale)
         check_table(rows)
     else:
-        spans = checked_intervals(u, lower, vine.dim, scale)
-        check_table(spans.high)
-        rows, are_scores = xp.stack(spans, axis=1), True
-    load = costs.edge_fits(np.count_nonzero(layout.stack >= 0), len(rows), lower is not None)
+        intervals = checked_intervals(u, lower, vine.dim, scale)
+        check_table(intervals.high)
+        rows, are_scores = xp.stack(intervals, axis=1), True
+    load = costs.edge_fits(layout.dependent_edges, len(rows), lower is not None)
     stacks = run(
         Formula(_refit, layout, are_scores), vine.stacks, rows, as_weights(weights, len(rows)), load=load
     )

@@ -69,6 +69,6 @@ def _load(layout: Layout, stacks: tuple[Family, ...], job: Job, n: int) -> float
     if is_linear(layout, stacks, job, n):
         return dim * n
     # The inner part of a full conditional visits only the edges that involve its target.
-    edges = np.count_nonzero(layout.stack >= 0)
+    edges = layout.dependent_edges
     tasks = min(edges, dim) if isinstance(job, FullConditional) and job.inner else edges
     return costs.vine_job(2 * tasks, n, len(stacks), not isinstance(job, str))

@@ -18,7 +18,7 @@ _ENTRIES_FOR_AN_EDGE = 50
 
 
 def is_linear(layout: Layout, stacks: Sequence[Family], job: Job, rows: int) -> bool:
-    """Whether the matrix serves the job, and is quicker. Finding it costs as much as a row for each variable."""
+    """Whether the matrix serves the job, and is quicker. Finding it costs a row for each variable."""
     dim = layout.structure.dim
     gaussian = [type(stack) for stack in stacks] == [Gaussian] and len(stacks[0].batch_shape) == 1
     serves = gaussian and isinstance(job, str) and not layout.discrete

@@ -37,11 +37,12 @@ def evaluate(
     chunks = math.ceil(n / min(_MOST_ROWS, max(_NUMBERS_IN_A_CHUNK // dim, tile)))
     rows = tile * math.ceil(n / chunks / tile)
     if isinstance(source, Rows):
-        values = np.broadcast_to(to_host(source.values), (*shape, source.values.shape[-1])).reshape(n, -1)
+        values = np.broadcast_to(to_host(source.values), (*shape, source.values.shape[-1]))
+        source = source._replace(values=values.reshape(n, -1))
 
     def chunk_at(start: int) -> Rows:
         if isinstance(source, Rows):
-            return source._replace(values=np.array(values[start : start + rows].T, float, order="C"))
+            return source._replace(values=np.array(source.values[start : start + rows].T, float, order="C"))
         tiles = np.arange(start // tile, math.ceil(min(start + rows, n) / tile))
         scores = Noise(HostKey.of(source), tiles, (dim, tile)).scores()
         return Rows(scores.reshape(dim, -1)[:, : n - start], True)
@@ -54,14 +55,17 @@ def evaluate(
 
     with quietly():
         if is_linear(layout, stacks, job, n):
-            matrix = _scheduled(layout, matrix_job(job), (), "scores", stacks, dim)(
-                Rows(np.eye(dim), True), 0
-            )
-            compute = lambda chunk, _: apply_matrix(job, form, matrix, chunk)  # noqa: E731
+            compute = _linear(layout, job, form, stacks)
         else:
             compute = _scheduled(layout, job, shape, form, stacks, min(rows, n))
         map_threads(fill, range(0, n, rows), NUMBERS_AT_ONCE)
     return output
+
+
+def _linear(layout: Layout, job: Job, form: Form, stacks: Sequence[Family]) -> Callable[[Rows, int], Array]:
+    dim = layout.structure.dim
+    matrix = _scheduled(layout, matrix_job(job), (), "scores", stacks, dim)(Rows(np.eye(dim), True), 0)
+    return lambda chunk, _: apply_matrix(job, form, matrix, chunk)
 
 
 def _scheduled(

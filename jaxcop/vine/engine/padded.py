@@ -42,7 +42,7 @@ def _whole(operations: Any, slots: int, form: Form, stacks: Any, steps: Steps, *
 
 @functools.lru_cache(maxsize=MOST_PROGRAMS)
 def _runner(operations: tuple[Operation, ...], families: tuple[type[Family], ...]) -> Programs:
-    """Each family has programs of its own, so that those of the families in use are the last to be dropped."""
+    """Each family has its own programs, so those of the families in use are the last to be dropped."""
     return Programs(functools.partial(machine.run, operations), one_core=True, donate_argnums=3)
 
 
@@ -134,7 +134,7 @@ class _Scheduled(Prepared):
         # These sizes follow from the numbers of variables and trees alone, for all but unusual vines.
         room = max(self.columns, _SMALL)
         edges = count_edges(room, room - 1 if room <= 128 else min(bucket(structure.num_trees), room - 1))
-        inputs = self._room(len(tasks_for(layout, job).seeds))
+        inputs = self._room(len(tasks_for(layout, job).initial))
         self.intervals = uses_intervals(layout, job)
         self.slots = max(bucket(plan.slots), bucket(inputs), bucket(3 * room + plan.width))
         length = most_steps(4 * edges + 2 * room if self.intervals else 2 * edges, plan.width) + 1

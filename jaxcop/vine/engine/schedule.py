@@ -21,9 +21,9 @@ _ACCELERATOR_BLOCK = 2**21, 2
 
 
 class Operation(NamedTuple):
-    stack: int  # One past the last means finding atoms, and `DRAW` drawing inside a span.
+    stack: int  # One past the last means finding atoms, and `DRAW` drawing inside an interval.
     inverts: bool
-    nodes: int = 1  # Of the quadrature across the given span; 1 if that is a point.
+    nodes: int = 1  # Of the quadrature across the given interval; 1 if that is a point.
     gives_atoms: bool = False
 
 
@@ -39,7 +39,7 @@ class Schedule(NamedTuple):
         np.ndarray
     )  # (steps, 4, width): the slots of the two inputs and the output; the place in the stack.
     settings: np.ndarray  # (steps, 4, width): swap, sign1, sign2, and 1 where the log-density counts.
-    results: np.ndarray  # The buffer's rows that hold the results, counting both ends of each span.
+    results: np.ndarray  # The buffer's rows that hold the results, counting both ends of each interval.
     slots: int
     lanes: np.ndarray  # (steps,): how many tasks are real.
 
@@ -58,11 +58,11 @@ class Schedule(NamedTuple):
 def _blocks(tasks: Tasks, kinds: list[int], width: int) -> list[list[int]]:
     """List scheduling: stay with an operation while it fills blocks, then take the one with most ready."""
     readers: dict[int, list[int]] = {}
-    seeds, values = set(tasks.seeds.tolist()), tasks.values.tolist()
+    initial, values = set(tasks.initial.tolist()), tasks.values.tolist()
     waiting = [0] * len(kinds)
     ready: dict[int, deque[int]] = {kind: deque() for kind in sorted(set(kinds))}
     for task, (first, second, _) in enumerate(values):
-        for value in {first, second} - seeds:
+        for value in {first, second} - initial:
             readers.setdefault(value, []).append(task)
             waiting[task] += 1
         if not waiting[task]:
@@ -82,10 +82,10 @@ def _blocks(tasks: Tasks, kinds: list[int], width: int) -> list[list[int]]:
 def _allocate(tasks: Tasks, blocks: list[list[int]]) -> tuple[np.ndarray, int]:
     """A slot for each value, reused once the value's last reader has run; and the number of slots."""
     values = tasks.values.tolist()
-    size = max(tasks.values.max(initial=0), tasks.seeds.max()) + 1
+    size = max(tasks.values.max(initial=0), tasks.initial.max()) + 1
     unread = np.bincount(np.r_[tasks.values[:, :2].ravel(), tasks.results], minlength=size).tolist()
     slot = np.full(size, -1)
-    slot[tasks.seeds] = np.arange(count := len(tasks.seeds))
+    slot[tasks.initial] = np.arange(count := len(tasks.initial))
     free: list[int] = []
     for block in blocks:
         for value in (value for task in block for value in values[task][:2]):
@@ -124,15 +124,15 @@ def schedule(layout: Layout, job: Job, width: int) -> Schedule:
 
 def _schedule(layout: Layout, job: Job, width: int) -> Schedule:
     tasks = tasks_for(layout, job)
-    finders = np.arange(len(layout.discrete))
+    atom_lookups = np.arange(len(layout.discrete))
 
-    def by_task(of_edges: np.ndarray, of_finders: Any, of_draws: int) -> np.ndarray:
-        return np.concatenate([of_edges, 0 * finders + of_finders, [of_draws]])[tasks.edge]
+    def by_task(of_edges: np.ndarray, of_atom_lookups: Any, of_draws: int) -> np.ndarray:
+        return np.concatenate([of_edges, 0 * atom_lookups + of_atom_lookups, [of_draws]])[tasks.edge]
 
     stack = by_task(layout.stack, layout.stack.max(initial=-1) + 1, DRAW)
     first, second = (by_task(np.isin(side, layout.discrete), 0, 0) for side in layout.variables.T)
     given, own = np.where(tasks.side, first, second), np.where(tasks.side, second, first)
-    traits = tasks.inverts, given, (own & ~tasks.inverts) | tasks.boxed
+    traits = tasks.inverts, given, (own & ~tasks.inverts) | tasks.on_interval
     present, kinds = np.unique(8 * stack + np.dot([4, 2, 1], traits), return_inverse=True)
     blocks = _blocks(tasks, kinds.tolist(), width)
     if len(blocks) > most_steps(len(kinds), width):  # Few tasks are ready at once, as along a path.
@@ -143,9 +143,9 @@ def _schedule(layout: Layout, job: Job, width: int) -> Schedule:
     real = np.arange(width) < np.array([len(block) for block in blocks], int)[:, None]
     first, second, output = np.moveaxis(slot[tasks.values[task]], -1, 0)
     output = np.where(real & (output >= 0), output, slots + np.arange(width))
-    places = np.stack([first, second, output, by_task(layout.index, finders, 0)[task]], axis=1)
+    places = np.stack([first, second, output, by_task(layout.index, atom_lookups, 0)[task]], axis=1)
     swap, sign1, sign2 = orientation(by_task(layout.rotation, 0, 0)[task], tasks.side[task] == 0)
-    settings = np.stack([swap, sign1, sign2, (real & tasks.counted[task]).astype(swap.dtype)], axis=1)
+    settings = np.stack([swap, sign1, sign2, (real & tasks.in_density[task]).astype(swap.dtype)], axis=1)
     nodes = SAMPLING_NODES if job == "inverse" or isinstance(job, Walk | FullConditional) else full_nodes()
     operations = tuple(
         Operation(kind // 8, bool(kind & 4), nodes if kind & 2 else 1, bool(kind & 1))

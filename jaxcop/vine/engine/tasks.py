@@ -3,7 +3,7 @@
 A task reads two values and writes one. It either conditions (the second score given the first, with the
 edge's log-density) or inverts that.
 
-If any variable is discrete or kept to an interval, each value is a span: the scores of F(x-) and F(x). A
+If any variable is discrete or kept to an interval, each value is an interval: the scores of F(x-) and F(x). A
 sampler draws a discrete variable as a point, finds the atom around it, and conditions the later variables on
 that atom.
 """
@@ -39,7 +39,7 @@ class FullConditional(NamedTuple):
 
 
 type Job = Literal["log_prob", "rosenblatt", "inverse"] | Walk | FullConditional
-# In place of an edge: draw inside a span.
+# In place of an edge: draw inside an interval.
 DRAW = -1
 
 
@@ -50,25 +50,25 @@ class Tasks(NamedTuple):
     side: np.ndarray  # The side of the edge whose variable the task computes.
     values: np.ndarray  # (tasks, 3): the two inputs and the output.
     inverts: np.ndarray
-    counted: np.ndarray
-    boxed: np.ndarray  # Whether the second input is an interval.
-    seeds: np.ndarray
+    in_density: np.ndarray  # Whether the task's log-density adds to the row's.
+    on_interval: np.ndarray  # Whether the second input is an interval.
+    initial: np.ndarray  # The values that are there from the start.
     results: np.ndarray
 
     def only(self, kept: np.ndarray) -> "Tasks":
         return self._replace(**{name: getattr(self, name)[kept] for name in self._fields[:6]})
 
     def upstream(self, values: np.ndarray) -> np.ndarray:
-        """For each value, whether the counted tasks or these `values` depend on it."""
+        """For each value, whether the tasks in the density or these `values` depend on it."""
         return self._reach(
-            np.r_[values, self.values[self.counted, :2].ravel()], self.values[:, 2:], self.values[:, :2]
+            np.r_[values, self.values[self.in_density, :2].ravel()], self.values[:, 2:], self.values[:, :2]
         )
 
     def downstream(self, values: np.ndarray) -> np.ndarray:
         return self._reach(values, self.values[:, :2], self.values[:, 2:])
 
     def _reach(self, start: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        size = max(self.values.max(initial=0), self.seeds.max()) + 1
+        size = max(self.values.max(initial=0), self.initial.max()) + 1
         sources, targets = (part.ravel() for part in np.broadcast_arrays(before, after))
         links = np.r_[sources, np.full(len(start), size)], np.r_[targets, start]
         graph = scipy.sparse.csr_array((np.ones(len(links[0])), links), (size + 1, size + 1))
@@ -78,7 +78,7 @@ class Tasks(NamedTuple):
         )
 
     def pruned(self) -> "Tasks":
-        return self.only(self.counted | self.upstream(self.results)[self.values[:, 2]])
+        return self.only(self.in_density | self.upstream(self.results)[self.values[:, 2]])
 
 
 def _values(layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -124,20 +124,23 @@ def _tasks(layout: Layout, job: Job) -> Tasks:
     if job == "log_prob":
         return forward._replace(results=ends[:0])
     if job == "rosenblatt":
-        return forward._replace(counted=none)
+        return forward._replace(in_density=none)
     return _walk(layout, forward, job if isinstance(job, Walk) else Walk((FREE,) * len(ends), True))
 
 
 def _walk(layout: Layout, forward: Tasks, job: Walk) -> Tasks:
-    """From the `forward` tasks, whose counted ones lead each variable up to its Rosenblatt value."""
+    """From the `forward` tasks. Those in the density lead each variable up to its Rosenblatt value."""
     modes, size = np.array(job.modes), layout.structure.dim + 2 * len(layout.stack)
-    variables, ends, discrete = forward.seeds, forward.results, np.isin(forward.seeds, layout.discrete)
-    # Copies of the values: the points drawn for a discrete variable; an interval's spans; and its noise.
+    variables, ends, discrete = forward.initial, forward.results, np.isin(forward.initial, layout.discrete)
+    # Copies of the values: the points drawn for a discrete variable; an interval's intervals; and its noise.
     drawn, box, noise = size * (discrete & (modes != GIVEN)), 2 * size, 3 * size
     owner = layout.variables[forward.edge, forward.side]
-    down, inside = forward.counted & (modes[owner] != GIVEN), forward.counted & (modes[owner] == INTERVAL)
+    down, inside = (
+        forward.in_density & (modes[owner] != GIVEN),
+        forward.in_density & (modes[owner] == INTERVAL),
+    )
     inverse = (forward.values + np.outer(drawn[owner], [0, 1, 1]))[:, [0, 2, 1]]
-    up = forward._replace(counted=forward.counted & ~down)
+    up = forward._replace(in_density=forward.in_density & ~down)
     found, kept = np.flatnonzero(drawn), np.flatnonzero(modes == INTERVAL)
 
     def others(edge: np.ndarray, *values: np.ndarray) -> Tasks:
@@ -147,14 +150,14 @@ def _walk(layout: Layout, forward: Tasks, job: Walk) -> Tasks:
     parts = [
         up._replace(values=inverse, inverts=down).only(down),
         up.only(~down | discrete[owner]),
-        forward._replace(values=forward.values + np.array([0, box, box]), boxed=inside).only(inside),
+        forward._replace(values=forward.values + np.array([0, box, box]), on_interval=inside).only(inside),
         others(len(layout.stack) + np.cumsum(discrete)[found] - 1, found + size, found + size, found),
         others(np.full(len(kept), DRAW), ends[kept] + box, kept + noise, (ends + drawn)[kept]),
     ]
-    seeds = np.select([modes == GIVEN, modes == INTERVAL], [variables, variables + box], ends + drawn)
+    initial = np.select([modes == GIVEN, modes == INTERVAL], [variables, variables + box], ends + drawn)
     joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in Tasks._fields[:6]}
     return Tasks(
-        **joined, seeds=np.r_[seeds, kept + noise], results=(variables + drawn)[: job.draws * len(modes)]
+        **joined, initial=np.r_[initial, kept + noise], results=(variables + drawn)[: job.draws * len(modes)]
     ).pruned()
 
 
@@ -163,8 +166,8 @@ def _slice(density: Tasks, job: FullConditional) -> Tasks:
     inner = density.only(involved := moved[density.values[:, 2]])
     fixed = np.unique(inner.values[:, :2][~moved[inner.values[:, :2]]])
     if job.inner:
-        return inner._replace(seeds=np.r_[job.target, fixed])
-    return density._replace(counted=density.inverts, results=fixed).only(~involved).pruned()
+        return inner._replace(initial=np.r_[job.target, fixed])
+    return density._replace(in_density=density.inverts, results=fixed).only(~involved).pruned()
 
 
 def uses_intervals(layout: Layout, job: Job) -> bool:
@@ -172,7 +175,7 @@ def uses_intervals(layout: Layout, job: Job) -> bool:
 
 
 def result_rows(layout: Layout, job: Job, slots: np.ndarray) -> np.ndarray:
-    """The results' rows in the buffer, counting both ends of each span. Draws are points."""
+    """The results' rows in the buffer, counting both ends of each interval. Draws are points."""
     if not uses_intervals(layout, job):
         return slots
     return (2 * slots[:, None] + ([1] if job == "inverse" or isinstance(job, Walk) else [0, 1])).ravel()
