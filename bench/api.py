@@ -108,12 +108,13 @@ def _time(call: Callable[[int], Any], n: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.api", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="time the calls that match this expression")
-    pattern = parser.parse_args().pattern
+    parser.add_argument("--execution", default="auto", choices=["auto", "numpy", "xla"], help="jaxcop's mode")
+    arguments = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     print("| call | " + " | ".join(f"n = {n:,}" for n in SIZES) + " |\n" + "|---" * (len(SIZES) + 1) + "|")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, jc.execution(arguments.execution):
         for name, call in calls(Path(folder)):
-            if not re.search(pattern, name):
+            if not re.search(arguments.pattern, name):
                 continue
             cells, warm = [], []
             for n in SIZES[:1] if "no rows" in name else SIZES:

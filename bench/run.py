@@ -101,12 +101,7 @@ ROWS = [
         )
         for shape in [(61, 40_000), (61, 400_000)]
     ),
-    Row("first fit six", scale.first_fit, (30, 2500), once=True),
-    Row("next fit six", scale.next_fit, (26, 2000), ((30, 2500),), once=True),
-    *(
-        Row(f"first jc.fit {kind}", scale.first_table, (5, 1000), (kind == "mixed",), False)
-        for kind in ("continuous", "mixed")
-    ),
+    Row("200 varied fits", scale.varied_fits, (12, 5000), (200,), False, once=True),
     Row("one row under jit", scale.one_row, (5, 1), (SIX,), False),
 ]
 GPU_ROWS = [
@@ -127,6 +122,11 @@ GPU_ROWS = [
     ),
     Row("jit gradient mixed", jobs.under_jit, (100, 20_000), (True, SIX), False),
 ]
+
+
+def measure_ours(row: Row, folder: Path, mode: str) -> Result:
+    with jobs.libraries()[1].execution(mode):
+        return measure(row, True, folder)
 
 
 def measure(row: Row, ours: bool, folder: Path) -> Result:
@@ -177,6 +177,7 @@ def main() -> None:
     )
     parser.add_argument("--data", type=Path, default="../shared/data", help="the folder of real tables")
     parser.add_argument("--gpu", action="store_true", help="run the accelerator's rows, in float32")
+    parser.add_argument("--execution", default="xla", choices=["auto", "numpy", "xla"], help="jaxcop's mode")
     arguments = parser.parse_args()
     device = in_fresh_process(_device)
     if arguments.gpu:
@@ -184,7 +185,7 @@ def main() -> None:
             parser.error('JAX finds no accelerator. Install its plugin: pip install ".[bench,cuda]"')
         os.environ[jobs.FLOAT32] = "1"
     versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "pyvinecopulib"))
-    print(f"{device}, {CORES} cores, float{32 if arguments.gpu else 64}, {versions}")
+    print(f"{device}, {CORES} cores, float{32 if arguments.gpu else 64}, {arguments.execution}, {versions}")
     print("\n| job | data | first call | warm | peer | speed-up | peak MB | score |")
     print("|---" * 8 + "|")
     for row in (
@@ -193,6 +194,6 @@ def main() -> None:
         if isinstance(row.source, str) and not (arguments.data / TABLES[row.source][0]).exists():
             print(f"Skipped: {TABLES[row.source][0]} is not in {arguments.data}.", file=sys.stderr)
             continue
-        ours = in_fresh_process(measure, row, True, arguments.data)
+        ours = in_fresh_process(measure_ours, row, arguments.data, arguments.execution)
         peer = in_fresh_process(measure, row, False, arguments.data) if row.has_peer else None
         print("| " + " | ".join([row.label, *cells(row, ours, peer)]) + " |", flush=True)

@@ -1,13 +1,14 @@
-"""Jobs on large problems, first calls, and the quality of the default fit."""
+"""Jobs on large problems and long loops, and the quality of the default fit."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import pyvinecopulib as pv
 
 from bench.data import CORES, draws, factor_rows, random_vine, ranked_table, train_and_test
-from bench.jobs import FAMILIES, Job, fit, libraries, peer_controls
+from bench.jobs import FAMILIES, Job, libraries, peer_controls
 
 # Of the peer's Gaussian, kernel, six, all and all with mBICV: those that fit each table best on one split.
 RIVALS = {
@@ -64,26 +65,28 @@ def corner_factor(shape: tuple[int, int], trees: int | None = None) -> float:
     return trees * (2 * dim - 1 - trees) * n / (columns * (columns - 1) * rows)
 
 
-def first_fit(ours: bool, folder: Path, shape: tuple[int, int]) -> Job:
-    """The timed call imports JAX and jaxcop too."""
-    if not ours:
-        return fit(False, folder, shape, "six")[0], None
-    u = train_and_test(shape, folder)[0]
-    return lambda: libraries()[1].fit_vine(u, FAMILIES["six"], None, progress=False), None
+def varied_fits(_: bool, __: Path, largest: tuple[int, int], count: int) -> Job:
+    """Tables of random shapes, a third with counts, each fitted, scored and sampled.
 
+    The score is the process's thousands of memory maps after each quarter of the fits.
+    """
+    (jax, jc), rng = libraries(), np.random.default_rng(0)
 
-def next_fit(ours: bool, folder: Path, shape: tuple[int, int], earlier: tuple[int, int]) -> Job:
-    if ours:
-        first_fit(True, folder, earlier)[0]()
-    return first_fit(ours, folder, shape)
+    def fit_one(with_counts: bool) -> None:
+        dim, n = rng.integers(2, largest[0] + 1), int(np.geomspace(50, largest[1], 1000)[rng.integers(1000)])
+        x = np.exp(rng.normal(size=(n, dim)) @ rng.normal(size=(dim, dim)) / dim)
+        if with_counts:
+            x[:, 0] = np.floor(3 * x[:, 0])
+        model = jc.fit(x, progress=False)
+        model.log_prob(x)
+        model.sample(jax.random.key(0), n)
 
+    def quarter() -> float:
+        for k in range(count // 4):
+            fit_one(with_counts=k % 3 == 0)
+        return len(psutil.Process().memory_maps(grouped=False)) / 1000
 
-def first_table(_: bool, __: Path, shape: tuple[int, int], mixed: bool) -> Job:
-    """`jaxcop.fit` with no options, import included. A mixed table has a count and a category."""
-    z = np.random.default_rng(0).normal(size=shape[::-1]).cumsum(axis=1)
-    x = np.c_[np.exp(z[:, :1]), z[:, 1:]]
-    x[:, -2:] = np.c_[np.floor(np.exp(z[:, -2] / 2)), z[:, -1] > 0] if mixed else x[:, -2:]
-    return lambda: libraries()[1].fit(x, progress=False), None
+    return lambda: [quarter() for _ in range(4)], np.array
 
 
 def one_row(_: bool, __: Path, shape: tuple[int, int], families: list[str]) -> Job:

@@ -58,7 +58,6 @@ def test_first_and_second_derivatives_match_central_differences(family):
 
 
 @every_family
-@pytest.mark.slow
 def test_derivatives_are_finite_on_the_bounds(family, bits):
     specs = family._parameters()
     closed = [
