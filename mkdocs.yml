@@ -42,6 +42,7 @@ nav:
       - margins.md
       - vines.md
       - pairs.md
+      - execution.md
       - large.md
       - inference.md
       - gradients.md
