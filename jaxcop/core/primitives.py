@@ -60,7 +60,8 @@ def fusion_barrier(x: Array) -> Array:
     a density. It never repeats a division, and cannot see that this one is by 1.
 
     The repeats may also round differently. A value that picks a branch and is often at the very point of
-    change, as on the diagonal u = v, must pass through here, or a gradient could mix both branches.
+    change, as on the diagonal u = v, must pass through here, or a gradient could mix both branches. Likewise
+    the gradient of a maximum can be NaN, as no repeat need equal it, so a shift by one needs `stop_gradient`.
     """
     return _divided_by_one(x) if on_jax(x) and on_cpu() else x
 

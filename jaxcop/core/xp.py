@@ -142,6 +142,8 @@ def logsumexp(x: Any, axis: int = -1) -> Any:
 
 def log_softmax(x: Any) -> Any:
     """Logarithms of shares that sum to 1 along the last axis."""
+    if on_jax(x):
+        return jax.nn.log_softmax(x)
     shifted = x - x.max(axis=-1, keepdims=True)
     return shifted - logsumexp(shifted)[..., None]
 

@@ -9,6 +9,7 @@ from scipy import special
 
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_host
+from jaxcop.core.primitives import stop_gradient
 from jaxcop.execution.maps import map_values
 from jaxcop.execution.memory import blocks
 from jaxcop.execution.noise import sobol_noise
@@ -79,7 +80,7 @@ def _mean_density(
         ],
         axis=1,
     )
-    shift = xp.maximum(log_weights.max(axis=1, keepdims=True), -normal.max_score())
+    shift = xp.maximum(stop_gradient(log_weights).max(axis=1, keepdims=True), -normal.max_score())
     means = xp.exp(log_weights - shift).reshape(-1, _REPEATS, points).mean(axis=-1)
     mean = xp.maximum(means.mean(axis=1), np.finfo(means.dtype).tiny)
     return shift[:, 0] + xp.log(mean), means.std(axis=1, ddof=1) / mean / math.sqrt(_REPEATS)
