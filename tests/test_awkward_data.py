@@ -3,6 +3,7 @@
 import hashlib
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import jax
@@ -99,10 +100,16 @@ def fingerprint():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it sets the process's cores")
-def test_a_fresh_process_on_one_core_gives_the_same_bits():
-    script = (
-        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import tests.conftest; "
-        "from tests.test_awkward_data import fingerprint; print(fingerprint())"
-    )
-    found = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1], text=True)
+def test_a_fresh_process_on_one_core_gives_the_same_bits(mode):
+    script = f"""
+import os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import jax, jaxcop, tests.conftest
+jax.config.update("jax_disable_most_optimizations", {jax.config.read("jax_disable_most_optimizations")})
+from tests.test_awkward_data import fingerprint
+with jaxcop.execution({mode!r}):
+    print(fingerprint())
+"""
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    found = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
     assert found.strip() == fingerprint()

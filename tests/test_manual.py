@@ -84,6 +84,7 @@ def test_network_notebook():
     ("name", "wanted", "tolerance"),
     [("copula_head", 0, 0.03), ("portfolio", 0.5, 0.03), ("bootstrap", 1, 0.15)],
 )
+@pytest.mark.slow
 def test_example_reaches_its_goal(name, wanted, tolerance):
     assert example(name) == approx(wanted, abs=tolerance)
 

@@ -40,6 +40,7 @@ def test_shapes_supports_and_densities(name):
     assert distribution.log_prob(distribution.sample(KEY)).shape == model.batch_shape
 
 
+@pytest.mark.slow
 def test_a_joint_model_serves_as_a_prior():
     assert biject_to(Distribution(JOINT).support)(np.array([-3.0, -3.0])) == approx([np.exp(-3), -3])
     chain = MCMC(

@@ -28,6 +28,7 @@ every_member = pytest.mark.parametrize("copula", MEMBERS, ids=lambda copula: cop
 
 
 @pytest.mark.parametrize("family", GENERATORS, ids=lambda family: family.__name__)
+@pytest.mark.slow
 def test_archimedean_against_mpmath(family, bits):
     rng, (phi, psi) = np.random.default_rng(0), GENERATORS[family]
     u = special.expit(rng.normal(size=(4, 12)) + np.array([[0], [2], [-20], [20]]))
@@ -85,6 +86,7 @@ def test_samples_follow_the_cdf_and_the_pair_of_the_same_name(copula):
 
 
 @every_member
+@pytest.mark.slow
 def test_probabilities_of_atoms_are_differences_of_the_cdf(copula):
     low, high = np.array([0, 0.3, 0.5]), np.array([0.4, 0.6, 1])
     picks = np.array(list(itertools.product([0, 1], repeat=3)))
@@ -93,6 +95,7 @@ def test_probabilities_of_atoms_are_differences_of_the_cdf(copula):
 
 
 @pytest.mark.parametrize("copula", MEMBERS[1:4:2], ids=lambda copula: copula.family)
+@pytest.mark.slow
 def test_gradients_of_density_and_samples(copula):
     (theta, rebuild), u = copula.unconstrained(), gaussian_rows(R, 4)
     results = jax.jit(lambda theta: rebuild(theta).log_prob(u).sum() + rebuild(theta).sample(KEY, 4).sum())
@@ -126,6 +129,7 @@ def test_empirical_copula_is_a_mixture_of_betas():
 
 
 @pytest.mark.parametrize("truth", [MEMBERS[0], MEMBERS[2]], ids=lambda copula: copula.family)
+@pytest.mark.slow
 def test_fits_recover_the_parameters_with_gaps_and_atoms(truth):
     u = np.array(truth.sample(KEY, 4096))
     gaps = np.where(np.arange(4096)[:, None] % 3 == np.arange(3), np.nan, u)

@@ -38,6 +38,7 @@ def test_results_are_those_of_the_cpu_path():
         np.testing.assert_allclose(results(), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_mixed_table_gets_the_same_model():
     z, noise = np.random.default_rng(1).normal(size=(2, 400))
     x = np.c_[np.exp(z), z + noise > 0]

@@ -43,6 +43,7 @@ def test_abalone_margins_match_the_reference(bits):
         assert ranking.best.family == SHORT.get(known["best"][name], known["best"][name])
 
 
+@pytest.mark.slow
 def test_abalone_example():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "abalone.py"))
     ranking = example["main"](

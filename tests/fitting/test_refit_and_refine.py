@@ -52,6 +52,7 @@ def test_refit_gives_nan_or_an_error_for_unusable_data():
 
 
 @pytest.mark.parametrize("margins", ["known", "ranks"])
+@pytest.mark.slow
 def test_standard_errors_match_the_spread_of_batched_refits(samples, margins):
     u = samples if margins == "known" else stats.rankdata(samples, axis=1) / 501
     batch = jax.vmap(jc.refit, (None, 0))(build(TRUTH), u)

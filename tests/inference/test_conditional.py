@@ -72,6 +72,7 @@ def test_both_ends_of_a_path_against_quadrature():
 
 
 @pytest.mark.parametrize("model", [CURVED, copulas.Clayton(2, 4)], ids=["vine", "clayton"])
+@pytest.mark.slow
 def test_intervals_against_filtered_samples(model):
     u, box = np.asarray(model.sample(KEY, 200_000)), {0: (None, 0.4), 3: (0.3, 0.6), 1: (0.2, None)}
     inside = (u[:, 0] < 0.4) & (u[:, 3] > 0.3) & (u[:, 3] < 0.6) & (u[:, 1] > 0.2)

@@ -294,6 +294,7 @@ def test_types_can_be_overridden():
 
 
 @pytest.mark.parametrize("name", ["airquality.csv", "concrete.csv"])
+@pytest.mark.slow
 def test_real_tables(name):
     data = shared_table(name)
     train = data.sample(frac=0.75, random_state=0)

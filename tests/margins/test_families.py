@@ -143,6 +143,7 @@ def test_atoms_beside_a_continuous_part(bits):
     ],
     ids=lambda margin: margin.family,
 )
+@pytest.mark.slow
 def test_gradients_in_the_parameters_match_central_differences(margin):
     theta, rebuild = margin.unconstrained()
     x = margin.icdf(np.array([0.01, 0.4, 0.999]))

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxcop as jc
 from jaxcop import pairs
 from jaxcop.core.precision import float_type
 from jaxcop.numerics import normal
@@ -57,7 +58,24 @@ def test_first_and_second_derivatives_match_central_differences(family):
         np.testing.assert_allclose(curvature, hessian @ direction, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.slow
 @every_family
+def test_float32_gradients_match_float64_differences(family):
+    names, u = list(family._parameters()), np.array(POINTS)
+
+    def log_prob(values):
+        return family(**dict(zip(names, values, strict=True))).log_prob(u)
+
+    with jc.execution("numpy"):
+        wanted = central_difference(log_prob, TYPICAL[family])
+    with jax.enable_x64(False):
+        found = jax.jit(jax.jacrev(log_prob))(np.array(TYPICAL[family], np.float32))
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-4)
+
+
+@every_family
+@pytest.mark.slow
 def test_derivatives_are_finite_on_the_bounds(family, bits):
     specs = family._parameters()
     closed = [

@@ -15,6 +15,7 @@ U = np.random.default_rng(0).uniform(size=(11, 2))
 
 
 @every_family
+@pytest.mark.slow
 def test_samples_have_the_stated_rank_correlations(family):
     pair = member(family, rotation=family._rotations[-1])
     u = np.asarray(pair.sample(KEY, 100_000))

@@ -57,6 +57,7 @@ def test_cdf_hfunctions_density_and_samples_agree(family, r):
 
 
 @pytest.mark.parametrize("family", [pairs.Gaussian, pairs.Clayton, pairs.Gumbel, pairs.Frank, pairs.Joe])
+@pytest.mark.slow
 def test_sampled_rank_correlations_are_those_stated(family):
     u = specify.rank_vine(jc.Structure.cvine([0, 1, 2]), [[0.8, -0.4]], family).sample(
         KEY, 2**13, method="sobol"

@@ -34,6 +34,7 @@ def test_cholesky_sets_the_covariance_and_loses_the_margins():
         (pairs.Gaussian, [0.722434, 0.896869, 0.089164, 0.391333, 0.883, 0.919, 0.918]),
     ],
 )
+@pytest.mark.slow
 def test_blood_pressure_tree_against_vine(family, expected):
     tree, vine = (
         ranks(specify.vine(EXAMPLE[name], family, dict.fromkeys("BWFH", jc.margins.Normal(0, 1))))

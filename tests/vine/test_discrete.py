@@ -99,6 +99,7 @@ def test_cells_sum_to_one_and_samples_follow_them(bits):
     )
 
 
+@pytest.mark.slow
 def test_gradients_through_atoms():
     vine = jc.Vine(
         jc.Structure.dvine([0, 1, 2]), [[pairs.Gaussian(0.5), pairs.Gaussian(-0.4)], [pairs.Gaussian(0.3)]]

@@ -50,6 +50,7 @@ def test_kernel_vine_gradients_in_the_data(method):
     )
 
 
+@pytest.mark.slow
 def test_sample_gradients():
     def statistic(theta):
         return rotated(theta).sample(KEY, 40).prod(axis=1).mean()
