@@ -1,6 +1,7 @@
 """Time whole scripts, each in a fresh process with nothing cached, from `import jaxcop` to the results."""
 
 import argparse
+import compileall
 import json
 import os
 import pickle
@@ -129,6 +130,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default="../shared/data", help="the folder of real tables")
     parser.add_argument("--modes", action="store_true", help="compare 'auto' with 'numpy' and 'xla'")
     arguments = parser.parse_args()
+    # As pip does when it installs a package, such as the peer.
+    compileall.compile_dir(Path(__file__).parents[1] / "jaxcop", quiet=1)
     if arguments.modes:
         header, rows = ["data", "auto", "numpy", "xla", "auto over the best", "score"], modes()
     else:

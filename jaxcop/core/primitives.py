@@ -15,6 +15,8 @@ from jax import Array, lax
 
 from jaxcop.core.xp import Function, either, on_jax
 
+# The numbers in one array of NumPy's work. Fewer are all overhead; more fall out of a core's cache.
+NUMBERS_AT_ONCE = 2**15
 # Sorting fewer rows than this costs more than it saves.
 _FEWEST_TO_MERGE = 128
 
@@ -100,6 +102,16 @@ def while_loop[T](goes_on: Callable[[T], Any], step: Callable[[T], T], state: T)
     while goes_on(state):
         state = step(state)
     return state
+
+
+def sum_over(count: int, term: Callable[[Any], Array], like: Array) -> Array:
+    """Σ term(i) for i below `count`, in the shape of `like`. NumPy passes a column of i at a time."""
+    if on_jax(like):
+        return lax.fori_loop(0, count, lambda i, total: total + term(i), jnp.zeros_like(like))
+    groups = np.array_split(
+        np.arange(count)[:, None], max(min(count * like.size // NUMBERS_AT_ONCE, count), 1)
+    )
+    return cast(Array, sum(term(group).sum(axis=0) for group in groups))
 
 
 def scan[T](step: Callable[[T, Any], tuple[T, Array]], state: T, inputs: Any) -> tuple[T, Array]:

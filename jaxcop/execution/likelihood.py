@@ -14,10 +14,9 @@ import numpy as np
 from jax import Array
 
 from jaxcop.core import xp
-from jaxcop.core.primitives import difference_step, fusion_barrier, read
+from jaxcop.core.primitives import NUMBERS_AT_ONCE, difference_step, fusion_barrier, read
 from jaxcop.execution.executor import RowWeights
 from jaxcop.execution.memory import blocks
-from jaxcop.execution.on_numpy import NUMBERS_AT_ONCE
 from jaxcop.execution.padding import TILE
 from jaxcop.numerics.solver import Box, Evaluation
 

@@ -8,14 +8,13 @@ import numpy as np
 
 from jaxcop.core.arrays import is_sharded, to_host
 from jaxcop.core.precision import float_type
+from jaxcop.core.primitives import NUMBERS_AT_ONCE
 from jaxcop.execution.executor import Formula, RowWeights, Table, TableExecutor, Work
 from jaxcop.execution.padding import padded
 from jaxcop.execution.pairwise import PairTiling, cpu_block
 from jaxcop.execution.threads import map_threads
 from jaxcop.numerics.random import HostKey, is_key
 
-# The numbers in one array of a piece of work. Fewer are all overhead; more fall out of a core's cache.
-NUMBERS_AT_ONCE = 2**15
 # The most jobs whose results wait for their `Work.then`.
 _JOBS_AT_ONCE = 256
 

@@ -113,8 +113,14 @@ exprel_near_zero = xp.either(_over_x(np.expm1), approximation(special.exprel, -1
 
 @fused_with(on_numpy=_over_x(np.log1p))
 def log1prel(x: Array) -> Array:
-    """log(1 + x) / x, for x in [-1/2, 1] only."""
+    """log(1 + x) / x. On XLA, for x in [-1/2, 1] only."""
     return _atanh_ratio((x / (2 + x)) ** 2) / (2 + x)
+
+
+@fused_with(on_numpy=log1prel)
+def wide_log1prel(x: Array) -> Array:
+    """log(1 + x) / x, for any x from -1/2 up."""
+    return xp.where(x < 1, log1prel(xp.where(x < 1, x, 1)), xp.log(1 + x) / xp.where(x < 1, 1, x))
 
 
 @fused_with(on_numpy=_over_x(np.expm1))

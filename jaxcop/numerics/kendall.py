@@ -4,7 +4,7 @@ import numpy as np
 from jax import Array
 
 from jaxcop.core import xp
-from jaxcop.core.primitives import fori_loop, fused_with, read, scan, tally, write
+from jaxcop.core.primitives import fused_with, read, scan, sum_over, tally, write
 
 _WIDEST_STRIP = 512
 
@@ -52,10 +52,11 @@ def concordance(ranks: Array, orders: Array, weights: Array) -> Array:
         values = by_strip(other.astype(weights.dtype))
         mass = by_strip(weights)
 
-        def add(i: Array, total: Array) -> Array:
-            return total + xp.where(np.arange(width)[:, None] > i, mass[i] * xp.sign(values - values[i]), 0)
+        def against(i: Array) -> Array:
+            is_later = np.arange(width)[:, None] > i[..., None]
+            return is_later * mass[i] * xp.sign(values - values[i])
 
-        return xp.sum(mass * fori_loop(0, width - 1, add, xp.zeros_like(mass)))
+        return xp.sum(mass * sum_over(width - 1, against, like=mass))
 
     x, y = ranks // width
     cells = tally(strips**2, (x * strips + y, weights)).reshape(strips, strips)

@@ -14,7 +14,7 @@ from jaxcop.core.module import Deferred
 from jaxcop.core.precision import float_type
 from jaxcop.core.primitives import certainly, fused, fused_with, fusion_barrier
 from jaxcop.numerics.elementary import LOG_2, approximation, exprel, exprel_near_zero, log1prel, magnitude
-from jaxcop.numerics.logspace import WithLog, neg_log1m, select, softplus
+from jaxcop.numerics.logspace import WithLog, log1mexp, neg_log1m, select, softplus, unless_extreme
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -52,9 +52,11 @@ def _numpy_tail(z: np.ndarray) -> WithLog:
     p = special.ndtr(left)
 
     def log_p() -> np.ndarray:
-        underflows = p < np.finfo(p.dtype).tiny
+        logs = np.asarray(np.log(np.maximum(p, np.finfo(p.dtype).tiny)))
         # The function for far tails takes three times as long.
-        return np.where(underflows, special.log_ndtr(left), np.log(p)) if underflows.any() else np.log(p)
+        if (underflows := p < np.finfo(p.dtype).tiny).any():
+            logs[underflows] = special.log_ndtr(left[underflows])
+        return logs
 
     return WithLog.lazily(z, p, log_p)
 
@@ -103,18 +105,23 @@ def signed(lower: Array, log_tail: Array) -> Array:
     return xp.where(lower, -1.0, 1.0) * tail_quantile(log_tail)
 
 
-@fused
-def tail_from_log_neg_log(log_x: Array) -> Tail:
-    """Of p = exp(-x)."""
-    x = xp.exp(xp.minimum(log_x, 2 * math.log(2 * max_score())))
+def _numpy_tail_from_neg_log(x: WithLog) -> Tail:
+    lower = x.value > LOG_2
+    return Tail(lower, np.where(lower, -np.minimum(x.value, (2 * max_score()) ** 2), log1mexp(x)))
+
+
+@fused_with(on_numpy=_numpy_tail_from_neg_log)
+def tail_from_neg_log(neg_log: WithLog) -> Tail:
+    """Of p, from -log(p)."""
+    x = xp.exp(xp.minimum(neg_log.log, 2 * math.log(2 * max_score())))
     lower = x > LOG_2
-    return Tail(lower, xp.where(lower, -x, log_x + xp.log(exprel_near_zero(-xp.minimum(x, 1)))))
+    return Tail(lower, xp.where(lower, -x, neg_log.log + xp.log(exprel_near_zero(-xp.minimum(x, 1)))))
 
 
 @fused
 def from_log_neg_log(log_x: Array) -> Array:
     """The score of p = exp(-x)."""
-    return signed(*tail_from_log_neg_log(log_x))
+    return signed(*tail_from_neg_log(WithLog.from_log(log_x)))
 
 
 @fused_with(on_numpy=xp.clip, static=(1, 2))
@@ -193,6 +200,12 @@ class ScoreInterval(NamedTuple):
         )
 
 
+def _plain_mass(interval: ScoreInterval) -> Array:
+    side = np.where(interval.low + interval.high > 0, -1.0, 1.0)
+    return side * (special.ndtr(side * interval.high) - special.ndtr(side * interval.low))
+
+
+@unless_extreme(_plain_mass, gives_log=True)
 @fused
 def log_mass(interval: ScoreInterval) -> Array:
     """The log-probability of an interval, measured from the nearer tail so that it does not cancel."""
@@ -254,7 +267,7 @@ class Score(Deferred):
         def neg_logs() -> tuple[WithLog, WithLog]:
             """Of the smaller tail, and of the larger."""
             log_p = smaller_tail().log
-            return WithLog.lazily(z, -log_p, lambda: xp.log(-log_p)), neg_log1m(log_p)
+            return WithLog.lazily(z, -log_p, lambda: xp.log(-log_p)), neg_log1m(smaller_tail())
 
         return Score.lazily(
             z,

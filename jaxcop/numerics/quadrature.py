@@ -9,18 +9,16 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcop.core import xp
-from jaxcop.core.primitives import fori_loop, fusion_barrier, read, recomputed, stop_gradient
+from jaxcop.core.primitives import NUMBERS_AT_ONCE, fori_loop, fusion_barrier, read, recomputed, stop_gradient
 from jaxcop.numerics import normal
 
 # The most nodes of a rule whose count may be traced.
 MOST_NODES = 32
-# NumPy takes nodes together until their arrays hold about this many numbers, which stay in cache.
-_NUMBERS_AT_ONCE = 2**15
 
 
 def _node_groups(nodes: np.ndarray, weights: np.ndarray, like: Array) -> list[tuple[Any, Any]]:
     """Some nodes and weights at a time, along a new first axis that broadcasts against `like`."""
-    step = max(_NUMBERS_AT_ONCE // max(like.size, 1), 1)
+    step = max(NUMBERS_AT_ONCE // max(like.size, 1), 1)
     column = (-1, *[1] * like.ndim)
     nodes = nodes.reshape(column)
     weights = weights.reshape(column)

@@ -19,7 +19,7 @@ from scipy import special
 
 from jaxcop.core import xp
 from jaxcop.core.primitives import fused, fused_with, fusion_barrier, stop_gradient
-from jaxcop.numerics.elementary import approximation, exprel, horner, log1prel, to_powers
+from jaxcop.numerics.elementary import approximation, exprel, horner, log1prel, to_powers, wide_log1prel
 from jaxcop.numerics.normal import host_mills
 
 _Q_KNEE, _L_KNEE = 16.0, 1.4
@@ -100,7 +100,7 @@ def _surface_jvp(from_normal: bool, i: int, j: int, primals: Any, tangents: Any)
 def _relative_gap(known: Array, df: Array, from_normal: bool) -> Array:
     """(w² - z²) / known², where `known` is z or w."""
     x = known**2 / (df * _Q_KNEE)
-    ratio = xp.where(x < 1, log1prel(xp.where(x < 1, x, 1)), xp.log(1 + x) / xp.where(x < 1, 1, x))
+    ratio = wide_log1prel(x)
     level = xp.minimum(x * ratio, _L_MAX)
     variable = 2 * (1 + _L_KNEE / _L_MAX) * level / (level + _L_KNEE) - 1
     return _surface(from_normal, 0, 0, variable, 2 / df - 1) * ratio / (df * _Q_KNEE)

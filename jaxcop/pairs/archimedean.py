@@ -11,7 +11,16 @@ from jaxcop.core.module import Leaf
 from jaxcop.core.parameters import around, at_least, parameter
 from jaxcop.core.primitives import with_slope
 from jaxcop.numerics import normal
-from jaxcop.numerics.logspace import Term, WithLog, log1p_over, log_expm1, log_exprel, log_sum, softplus
+from jaxcop.numerics.logspace import (
+    Term,
+    WithLog,
+    log1p_over,
+    log_expm1,
+    log_exprel,
+    log_sum,
+    softplus,
+    total,
+)
 from jaxcop.numerics.normal import Conditioned, Score
 from jaxcop.numerics.quadrature import normal_rule, weighted_sum
 from jaxcop.numerics.roots import solve_increasing
@@ -31,9 +40,12 @@ class Archimedean(Rotatable):
     def _conditional(self, a: Score, b: Score) -> Conditioned:
         second = self._generator(b)
         growth = self._generator(a).grow(second.value)
-        log_neg_log_h = log_sum(growth.neg_log_h)
-        log_prob = second.log_slope + growth.log_psi_ratio - xp.exp(log_neg_log_h)
-        return Conditioned.from_tail(log_prob, log_prob, lambda: normal.tail_from_log_neg_log(log_neg_log_h))
+        neg_log_h = total(growth.neg_log_h)
+        return Conditioned.from_tail(
+            neg_log_h.value,
+            lambda: second.log_slope + growth.log_psi_ratio() - neg_log_h.value,
+            lambda: normal.tail_from_neg_log(neg_log_h),
+        )
 
     def _log_deficit(self, a: Score, b: Score) -> Array:
         return self._generator(a).grow(self._generator(b).value).log_deficit()
@@ -97,9 +109,9 @@ class Gumbel(Archimedean):
     def _inverse(self, a: Score, p: Score) -> Array:
         """With x = -log u and d = log(-log C / x), solve -log p = x (exp(d) - 1) + (theta - 1) d."""
         x, bend = a.below, self.theta - 1
-        linear = p.below.log - log_sum([(1.0, x.log), (bend, 0.0)])
+        linear = p.below.log - log_sum([(1.0, x), (bend, 0.0)])
         d = _solve_neg_log_h(
-            lambda d: [(1.0, x.log + log_expm1(d)), (bend, d.log)],
+            lambda d: [(1.0, x.log + log_expm1(d)), (bend, d)],
             p,
             xp.minimum(linear, softplus(p.below.log - x.log).log),
         )
@@ -128,9 +140,9 @@ class Joe(Archimedean):
         share, log_k = 1 / self.theta, -self.theta * a.above.value
         linear = p.below.log - log_sum([(1 - share, 0.0), (share, log_k)])
         s = _solve_neg_log_h(
-            lambda s: [(1 - share, s.log), (share, softplus(log_k + log_expm1(s)).log)],
+            lambda s: [(1 - share, s), (share, softplus(log_k + log_expm1(s)))],
             p,
-            xp.minimum(linear, log_sum([(1.0, p.below.log), (1.0, a.above.log)])),
+            xp.minimum(linear, log_sum([(1.0, p.below), (1.0, a.above)])),
         )
         return -normal.from_log_neg_log(softplus(-log_k - log_expm1(s)).scaled(share).log)
 

@@ -7,7 +7,7 @@ from jax import Array
 from jaxcop.core import xp
 from jaxcop.core.module import Leaf
 from jaxcop.core.parameters import Interval, around, at_least, parameter
-from jaxcop.numerics.logspace import WithLog, complement, log1mexp, log_sum, softplus
+from jaxcop.numerics.logspace import complement, log1mexp, log_sum, softplus
 from jaxcop.numerics.normal import Score
 from jaxcop.pairs.archimedean import Archimedean, lower_tail, upper_tail
 from jaxcop.pairs.generators import Generated, exponential, joe, logarithm, power
@@ -68,7 +68,9 @@ class BB8(Archimedean):
 
     def _generator(self, u: Score) -> Generated:
         shrink = -xp.log(self.delta)
-        below = WithLog(u.below.value + shrink, log_sum([(1.0, u.below.log), (shrink, 0.0)]))
+        below = u.below.mapped(
+            lambda: u.below.value + shrink, lambda: log_sum([(1.0, u.below), (shrink, 0.0)])
+        )
         above = complement(below)
         inner = joe(below, above, self.theta)
         # The difference is log(1 + (1 - delta u)^theta (1 - r^theta) / exp(-inner)), where

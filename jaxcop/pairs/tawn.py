@@ -11,7 +11,7 @@ from jaxcop.core.parameters import Interval, around, at_least, parameter
 from jaxcop.core.primitives import stop_gradient
 from jaxcop.numerics import normal
 from jaxcop.numerics.elementary import exprel, log1prel
-from jaxcop.numerics.logspace import Term, WithLog, log_expm1, log_sum, softplus
+from jaxcop.numerics.logspace import Term, WithLog, log_expm1, log_sum, softplus, total
 from jaxcop.numerics.normal import Conditioned, Score, Tail
 from jaxcop.numerics.quadrature import weighted_sum
 from jaxcop.pairs.rotatable import Rotatable, unrotated
@@ -41,35 +41,34 @@ class Tawn(Rotatable):
         psi1, psi2 = self._weights()
         log_x, log_y = a.below.log + xp.log(psi1), b.below.log + xp.log(psi2)
         over_x = softplus(self.theta * (log_y - log_x)).scaled(1 / self.theta)
-        deficit = [(1 - psi2, b.below.log), (1.0, log_x + log_expm1(over_x))]
+        deficit = [(1 - psi2, b.below), (1.0, log_x + log_expm1(over_x))]
         return log_x + over_x.value, over_x, log_x - log_y + over_x.value, deficit
 
     def _conditional(self, a: Score, b: Score) -> Conditioned:
         psi1, psi2 = self._weights()
         bend = self.theta - 1
-        log_norm, over_x, over_y, deficit = self._norm(a, b)
+        log_norm, over_x, over_y, deficit_terms = self._norm(a, b)
         # The derivatives of -log C in x and y, and minus the mixed one.
         fall = bend * over_x.value
-        slope_x = log_sum([(1 - psi1, 0.0), (psi1, -fall)])
-        log_deficit = log_sum(deficit)
+        slope_x = total([(1 - psi1, 0.0), (psi1, -fall)])
+        deficit = total(deficit_terms)
 
         def log_prob() -> Array:
             slope_y = log_sum([(1 - psi2, 0.0), (psi2, -bend * over_y)])
             mixed = (psi1 * psi2 * bend, -fall - bend * over_y - log_norm)
-            return b.below.value - xp.exp(log_deficit) + log_sum([(1.0, slope_x + slope_y), mixed])
+            return b.below.value - deficit.value + log_sum([(1.0, slope_x.log + slope_y), mixed])
 
         def h() -> Tail:
             # -log h = deficit - slope_x. Write the latter as psi1 * fall * ratio, which holds as fall -> 0.
-            lost = psi1 * fall * exprel(-fall)
+            kept = exprel(-fall)
+            lost = psi1 * fall * kept
             near = lost < 0.5
             ratio = xp.where(
                 near,
-                exprel(-fall) * log1prel(-xp.where(near, lost, 0)),
-                -slope_x / xp.where(near, 1, psi1 * fall),
+                kept * log1prel(-xp.where(near, lost, 0)),
+                -slope_x.log / xp.where(near, 1, psi1 * fall),
             )
-            return normal.tail_from_log_neg_log(
-                log_sum([(1.0, log_deficit), (psi1 * bend, over_x.log + xp.log(ratio))])
-            )
+            return normal.tail_from_neg_log(total([(1.0, deficit), (psi1 * bend, over_x.scaled(ratio))]))
 
         return Conditioned.from_tail(fall, log_prob, h)
 

@@ -11,7 +11,8 @@ from jax import Array
 from jaxcop.core.arrays import to_host
 from jaxcop.core.family import Family
 from jaxcop.core.precision import float_type
-from jaxcop.execution.on_numpy import NUMBERS_AT_ONCE, quietly, widened
+from jaxcop.core.primitives import NUMBERS_AT_ONCE
+from jaxcop.execution.on_numpy import quietly, widened
 from jaxcop.execution.threads import map_threads
 from jaxcop.numerics.random import HostKey
 from jaxcop.vine.engine import machine
