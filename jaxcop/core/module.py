@@ -5,7 +5,7 @@ Equinox has these too, but it hashes a bound method by its arrays, so `jax.jit(m
 
 import dataclasses
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, dataclass_transform
 
 import jax
@@ -92,6 +92,12 @@ class Deferred(Module):
         if isinstance(like, jax.Array):
             return cls(*(field() if callable(field) else field for field in fields))
         return cls._unchecked(_pending=dict(zip(cls._children, fields, strict=True)))
+
+    def map_fields(self, function: Callable[[Any], Any]) -> Self:
+        """On NumPy: the record with `function` of each field, as that is read."""
+        return self.lazily(
+            None, *(lambda name=name: function(getattr(self, name)) for name in self._children)
+        )
 
     @property
     def is_lazy(self) -> bool:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcop.core.module import Deferred
 from jaxcop.core.xp import Function, either, on_jax
 
 # The numbers in one array of NumPy's work. Fewer are all overhead; more fall out of a core's cache.
@@ -198,7 +199,9 @@ def tally(size: int, *parts: tuple[Array, Array]) -> Array:
     return totals
 
 
-def once_for_equal_rows[R](function: Callable[..., R], columns: Sequence[Any], others: tuple[int, ...]) -> R:
+def once_for_equal_rows[R: Deferred](
+    function: Callable[..., R], columns: Sequence[Any], others: tuple[int, ...]
+) -> R:
     """A costly elementwise function of the `columns`, and of parameters of shape `others`, giving a record.
 
     Discrete data repeat themselves, so NumPy computes each distinct row once. XLA needs fixed shapes.
@@ -215,7 +218,7 @@ def once_for_equal_rows[R](function: Callable[..., R], columns: Sequence[Any], o
     place = np.empty_like(order)
     place[order] = is_new.cumsum() - 1
     distinct = rows.compress(is_new, axis=1)
-    found: Any = function(*distinct)
+    found = function(*distinct)
 
     def spread(values: np.ndarray) -> np.ndarray:
         starts = distinct.shape[1] * np.arange(values.size // distinct.shape[1]).reshape(
@@ -223,7 +226,7 @@ def once_for_equal_rows[R](function: Callable[..., R], columns: Sequence[Any], o
         )
         return values.take(starts + place.reshape(shape))
 
-    return type(found)(*map(spread, found))
+    return found.map_fields(spread)
 
 
 def difference_step(x: Any) -> Any:

@@ -14,7 +14,7 @@ from jaxcop.numerics.solver import Box, Optimizer, minimise
 
 
 class Fit[F: Family](NamedTuple):
-    """The best member that was visited. `shortfall` is about how much more log-likelihood could be had."""
+    """The best member that was found. `shortfall` is about how much more log-likelihood could be had."""
 
     member: F
     log_likelihood: Array

@@ -18,6 +18,10 @@ _NEWTON_STEPS = 60
 _OTHER_STEPS = 2000
 # A BFGS update needs a curvature along the last step of at least this share of the one that it expected.
 _LEAST_SECANT = 0.01
+# A whole BFGS step leaves a few hundredths of the gain that it promised. So one that promises less than so
+# many tolerances is the last, and needs no evaluation, unless it is too long for the quadratic model.
+_LAST_STEP_TOLERANCES = 30
+_LONGEST_LAST_STEP = 0.02
 
 type Optimizer = GradientTransformation
 
@@ -37,18 +41,25 @@ class Evaluation(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """The best point visited. Its `shortfall`, about how much further the value could fall, is the status."""
+    """The best point found. Its `shortfall`, about how much further the value could fall, is the status."""
 
     x: Array
     value: Array
     shortfall: Array
 
 
+class _Proposal(NamedTuple):
+    x: Array
+    state: Any
+    promised: Array  # The gain that is still to be had from the point just evaluated.
+    is_whole: Any  # Whether this is a whole Newton step from that point, on a curvature that was measured.
+
+
 class _Method(NamedTuple):
-    """`propose(here, state)` gives the next point, the next state, and the gain still promised at `here`."""
+    """`propose(here, state)` gives the next point."""
 
     state: Any
-    propose: Callable[[Evaluation, Any], tuple[Array, Any, Array]]
+    propose: Callable[[Evaluation, Any], _Proposal]
     most_steps: int
 
 
@@ -82,7 +93,7 @@ def _unvisited(x: Array) -> Evaluation:
 def _quasi_newton(start: Array, box: Box) -> _Method:
     """BFGS in a box, started from the gradients' outer product. It backs off from a point that is worse."""
 
-    def propose(here: Evaluation, state: tuple[Evaluation, Array]) -> tuple[Array, Any, Array]:
+    def propose(here: Evaluation, state: tuple[Evaluation, Array]) -> _Proposal:
         best, radius = state
         moved = here.x - best.x
         change = here.gradient - best.gradient
@@ -90,15 +101,18 @@ def _quasi_newton(start: Array, box: Box) -> _Method:
         secant = (moved * change).sum()
         expected = (moved * pushed).sum()
         updated = best.curvature + change[:, None] * change / secant - pushed[:, None] * pushed / expected
-        curvature = xp.where(secant > _LEAST_SECANT * expected, updated, here.curvature)
+        is_measured = secant > _LEAST_SECANT * expected
+        curvature = xp.where(is_measured, updated, here.curvature)
 
         better = _improves(here.value, best.value) & xp.isfinite(curvature).all()
         best = _choose(better, here._replace(curvature=curvature), best)
         radius = xp.where(better, xp.minimum(4 * radius, 1), abs(moved).max() / 3)
         step = _newton_step(best, box)
         following = xp.clip(best.x + step * xp.minimum(1, radius / (abs(step).max() + 1e-30)), *box)
+        is_inside = ((box.low <= best.x + step) & (best.x + step <= box.high)).all()
+        is_whole = better & is_measured & is_inside & (abs(step).max() < radius)
         # This is a better Newton step than the outer product gives.
-        return following, (best, radius), _promised(following - here.x, here)
+        return _Proposal(following, (best, radius), _promised(following - here.x, here), is_whole)
 
     return _Method((_unvisited(start), xp.ones_like(start[0])), propose, _NEWTON_STEPS)
 
@@ -120,7 +134,7 @@ def _through_optax(
         at = evaluate(xp.clip(primals[0], *box))
         return at.value, xp.sum(at.gradient * tangents[0])
 
-    def propose(here: Evaluation, state: tuple[Array, Any]) -> tuple[Array, Any, Array]:
+    def propose(here: Evaluation, state: tuple[Array, Any]) -> _Proposal:
         lowest, inner = state
         extra = {"value": here.value, "grad": here.gradient, "value_fn": value_fn}
         updates, inner = solver.update(here.gradient, inner, here.x, **extra)
@@ -128,7 +142,7 @@ def _through_optax(
         # Only the best point so far may end the search.
         better = _improves(here.value, lowest)
         promised = xp.where(better, _promised(_newton_step(here, box), here), np.inf)
-        return following, (xp.where(better, here.value, lowest), inner), promised
+        return _Proposal(following, (xp.where(better, here.value, lowest), inner), promised, np.False_)
 
     return _Method((_unvisited(start).value, solver.init(start)), propose, _OTHER_STEPS)
 
@@ -156,10 +170,16 @@ def minimise(
 
     def step(progress: _Progress) -> _Progress:
         here = evaluate(progress.x)
-        following, state, promised = method.propose(here, progress.state)
+        following, state, promised, is_whole = method.propose(here, progress.state)
         best = _choose(_improves(here.value, progress.best.value), here, progress.best)
-        done = ~(promised > tolerance)
-        return _Progress(following, state, best, progress.steps + 1, done)
+        move = following - here.x
+        is_short = abs(move).max() < _LONGEST_LAST_STEP
+        is_last = is_whole & is_short & (promised < _LAST_STEP_TOLERANCES * tolerance)
+        foreseen = Evaluation(
+            following, here.value + (move * here.gradient).sum() / 2, 0 * move, here.curvature
+        )
+        done = is_last | ~(promised > tolerance)
+        return _Progress(following, state, _choose(is_last, foreseen, best), progress.steps + 1, done)
 
     def goes_on(progress: _Progress) -> Array:
         return ~progress.done & (progress.steps < method.most_steps)

@@ -4,6 +4,7 @@ Differences of cdfs cancel. Instead, h-functions are averaged over the interval 
 positive terms only; and the probability between two of them is measured from their nearer tail.
 """
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -90,25 +91,34 @@ def averaged(pair: "PairCopula", a: ScoreInterval, b: Score, rule: Rule) -> Cond
     # The normal density is taken relative to its peak in the interval, so that it cannot underflow.
     peak = stop_gradient(xp.clip(0.0, a.low, a.high))
 
-    def terms(node: Array) -> list[tuple[Array, Array]]:
-        """The integrands of the density, and of the probabilities below and above b."""
+    def terms(with_density: bool, node: Array) -> list[tuple[Array, Array]]:
+        """The integrands of the probabilities below and above b, and then of the density."""
         z, slope = place(node)
         found = pair._conditional(Score.of(z), b)
         lower, log_tail = tail_of_h(found)
         level = (peak - z) * (peak + z) / 2
         log_tail = fusion_barrier(log_tail)
         rest = slope * (1 - xp.exp(log_tail))
-        return [
-            (slope, level + found[0]),
+        tails = [
             (xp.where(lower, slope, rest), level + xp.where(lower, log_tail, 0)),
             (xp.where(lower, rest, slope), level + xp.where(lower, 0, log_tail)),
         ]
+        return [*tails, (slope, level + found[0])] if with_density else tails
 
     like = xp.broadcast_to(b.z, np.broadcast_shapes(a.low.shape, b.z.shape, pair.batch_shape))
-    density, below, above = log_integrals(terms, rule.nodes, like)
-    return Conditioned.lazily(
-        like, lambda: density - normal.log_total(below, above), lambda: normal.from_tails(below, above)
-    )
+    integrals: list[Array] = []
+
+    def log_prob() -> Array:
+        integrals[:] = log_integrals(functools.partial(terms, True), rule.nodes, like)
+        below, above, density = integrals
+        return density - normal.log_total(below, above)
+
+    def score() -> Array:
+        """It comes free with the density, and costs less without."""
+        below, above, *_ = integrals or log_integrals(functools.partial(terms, False), rule.nodes, like)
+        return normal.from_tails(below, above)
+
+    return Conditioned.lazily(like, log_prob, score)
 
 
 def between(conditional: Callable[[Array], Conditioned], b: ScoreInterval) -> tuple[Array, ScoreInterval]:
@@ -124,7 +134,10 @@ def between(conditional: Callable[[Array], Conditioned], b: ScoreInterval) -> tu
     open_low, open_high = (b.low <= -far) & (b.low < b.high), (b.high >= far) & (b.low < b.high)
     # An open end needs no evaluation, so it repeats the other one.
     low = xp.where(open_low, xp.where(open_high, 0, b.high), b.low)
-    log_prob, h = conditional(fusion_barrier(xp.stack([low, xp.where(open_high, low, b.high)])))
+    found = conditional(fusion_barrier(xp.stack([low, xp.where(open_high, low, b.high)])))
+    # Only points and narrow intervals need the density. Where it is read first, the scores come with it.
+    log_prob = None if certainly(b.low != b.high) else found[0]
+    h = found[1]
     low, high = xp.where(open_low, -far, fusion_barrier(h[0])), xp.where(open_high, far, fusion_barrier(h[1]))
     given = ScoreInterval(xp.where(low > high, high, low), high)
     # The density is all but constant across a narrow interval, and there a difference would be all rounding.
@@ -135,4 +148,7 @@ def between(conditional: Callable[[Array], Conditioned], b: ScoreInterval) -> tu
         normal.log_mass(ScoreInterval(xp.where(narrow, 0, interval.low), xp.where(narrow, 1, interval.high)))
         for interval in (given, b)
     )
+    if certainly(~narrow):
+        return after - before, given
+    log_prob = found[0] if log_prob is None else log_prob
     return xp.where(narrow, (log_prob[0] + log_prob[1]) / 2, after - before), given
