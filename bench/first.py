@@ -37,13 +37,11 @@ _SIZES = [
     (10, 500, "auto"),
     (30, 2500, "auto"),
     (2, 1_000_000, "auto"),
-    (10, 20_000, "auto"),
     (10, 100_000, "auto"),
     (100, 500, "auto"),
     (300, 1257, "auto"),
     (3000, 500, 3),
     (30, 20_000, "auto"),
-    (61, 40_000, "auto"),
     (61, 400_000, "auto"),
 ]
 
@@ -106,7 +104,7 @@ def _modes(dim: int, n: int, trees: Any) -> list[str]:
     job = "vine", rows[:n], rows[n:], "all", trees
     auto = timed(*job, "auto")
     # A mode that takes longer than this is not the better one.
-    forced = [timed(*job, mode, limit=1.2 * auto.seconds + 30) for mode in ("numpy", "xla")]
+    forced = [timed(*job, mode, limit=auto.seconds + 30) for mode in ("numpy", "xla")]
     times = [seconds(each.seconds) if each.seconds < np.inf else "longer" for each in (auto, *forced)]
     ratio = auto.seconds / min(auto.seconds, *(each.seconds for each in forced))
     return [

@@ -10,12 +10,12 @@ runs the same way. `python -m bench.first --modes` shows how well they choose.
 BREAK_EVEN = 2**23
 # Finding the parameter with a given rank correlation, which may be a double integral.
 CALIBRATION = 2**14
-# A NumPy call on no values costs as much as this many values.
-_CALL = 700
+# On NumPy, the calls of one edge's or one column's fit cost as much as this many more rows.
+_OVERHEAD_ROWS = 3000
 # Inference calls a vine's machine many times for one question.
 _CALLS_FOR_A_QUESTION = 8
 # A row of an edge's fit and of a column's, in values; and what an interval costs in points.
-_EDGE_ROW = 0.5
+_EDGE_ROW = 0.6
 _COLUMN_ROW = 0.5
 _INTERVAL = 3
 # A fit that truncates itself is expected to go on for so many trees, or for as many as it has done.
@@ -28,7 +28,7 @@ def vine_job(tasks: int, rows: int, operations: int, is_question: bool) -> float
 
 
 def edge_fits(edges: int, rows: int, discrete: bool = False) -> float:
-    return edges * (rows + 2 * _CALL) * _EDGE_ROW * (_INTERVAL if discrete else 1)
+    return edges * (rows + _OVERHEAD_ROWS) * _EDGE_ROW * (_INTERVAL if discrete else 1)
 
 
 def edges_ahead(dim: int, done: int, limit: int, may_stop: bool) -> int:
@@ -38,4 +38,4 @@ def edges_ahead(dim: int, done: int, limit: int, may_stop: bool) -> int:
 
 
 def column_fits(values: int, columns: int) -> float:
-    return (values + 2 * _CALL * columns) * _COLUMN_ROW
+    return (values + _OVERHEAD_ROWS * columns) * _COLUMN_ROW
