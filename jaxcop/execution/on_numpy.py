@@ -17,6 +17,8 @@ from jaxcop.numerics.random import HostKey, is_key
 
 # The most jobs whose results wait for their `Work.then`.
 _JOBS_AT_ONCE = 256
+# A sort takes as long as arithmetic on so many times the numbers, so threads pay sooner.
+_SORT_COST = 8
 
 
 def widened[T](tree: T) -> T:
@@ -174,7 +176,8 @@ class NumPyTable(Table):
         def some(start: int) -> Any:
             return formula(np.array(self._values[start : start + step]), self._row_weights)
 
-        lines, facts = zip(*self._map(some, range(0, self.lines, step), step), strict=True)
+        copies = step * (_SORT_COST if sorts else 1)
+        lines, facts = zip(*self._map(some, range(0, self.lines, step), copies), strict=True)
         values = [line for part in lines if part is not None for line in part]
         return type(self)(values, self.weights), _joined(facts)
 

@@ -115,7 +115,7 @@ class XlaTable(Table):
         if sorts and self._xla.on_cpu and devices() == 1:
             # A CPU's arrays are the host's, and NumPy sorts eight times faster there.
             lines = list(np.asarray(self._values)[: self.lines])
-            result, facts = NumPyTable(lines, np.asarray(self._weights)).map_lines(formula, group)
+            result, facts = NumPyTable(lines, np.asarray(self._weights)).map_lines(formula, group, sorts)
             room = result.lines * len(self._values) // self.lines
             return self._with(jax.device_put(padded(result.to_host(), [room])), result.lines), facts
         values, facts = compiled(formula)(self._values, self._weights)

@@ -115,7 +115,7 @@ def tail_from_neg_log(neg_log: WithLog) -> Tail:
     """Of p, from -log(p)."""
     x = xp.exp(xp.minimum(neg_log.log, 2 * math.log(2 * max_score())))
     lower = x > LOG_2
-    return Tail(lower, xp.where(lower, -x, neg_log.log + xp.log(exprel_near_zero(-xp.minimum(x, 1)))))
+    return Tail(lower, xp.where(lower, -x, neg_log.log + xp.log(exprel_near_zero(xp.where(lower, 0, -x)))))
 
 
 @fused
