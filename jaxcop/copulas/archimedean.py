@@ -56,7 +56,7 @@ class Archimedean(Copula):
     _cdf_points = 1
 
     def __post_init__(self) -> None:
-        self.__dict__["dim"] = as_count(self.dim, "dim", 1)
+        self._assign(dim=as_count(self.dim, "dim", 1))
         super().__post_init__()
 
     @classmethod

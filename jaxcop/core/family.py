@@ -25,7 +25,7 @@ class Family(Model):
     _own_axes: ClassVar[dict[str, int]] = {}
 
     def __post_init__(self) -> None:
-        self.__dict__.update(self._checked(self.__dict__))
+        self._assign(**self._checked(self.__getstate__()))
         self._check_shapes()
 
     @classmethod

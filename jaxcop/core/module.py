@@ -6,7 +6,7 @@ Equinox has these too, but it hashes a bound method by its arrays, so `jax.jit(m
 import dataclasses
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, dataclass_transform
+from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
 import jax
 
@@ -24,9 +24,6 @@ def static(**options: Any) -> Any:
 @dataclass_transform(frozen_default=True, eq_default=False)
 class Module:
     """Subclasses become frozen dataclasses whose fields are pytree children, unless `static`."""
-
-    if TYPE_CHECKING:
-        __dict__: dict[str, Any]
 
     _children: ClassVar[tuple[str, ...]] = ()
     _statics: ClassVar[tuple[str, ...]] = ()
@@ -63,6 +60,10 @@ class Module:
         module = object.__new__(cls)
         module.__dict__.update(fields)
         return module
+
+    def _assign(self, **fields: Any) -> None:
+        """For constructors, as the fields are frozen."""
+        self.__dict__.update(fields)
 
     @property
     def _needs(self) -> Needs:

@@ -81,7 +81,8 @@ class Table(ABC):
     def advance(self, sources: np.ndarray, works: Sequence[Work], targets: Sequence[np.ndarray]) -> Self:
         """The lines `sources` of this table, which is used up, with the jobs' results at their `targets`.
 
-        The works' formulas treat each row by itself, and get no weights.
+        The works' formulas treat each row by itself, get no weights, and give `(by-product, lines)`. Nobody
+        reads the first, but with one result XLA fuses a long formula into one kernel, three times as slow.
         """
 
     @abstractmethod

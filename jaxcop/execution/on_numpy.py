@@ -159,7 +159,9 @@ class NumPyTable(Table):
     def advance(self, sources: np.ndarray, works: Sequence[Work], targets: Sequence[np.ndarray]) -> Self:
         def in_pieces(work: Work, lines: np.ndarray, arguments: Any) -> np.ndarray:
             starts = range(0, lines.shape[1], NUMBERS_AT_ONCE)
-            pieces = [work.formula(lines[:, start : start + NUMBERS_AT_ONCE], arguments) for start in starts]
+            pieces = [
+                work.formula(lines[:, start : start + NUMBERS_AT_ONCE], arguments)[1] for start in starts
+            ]
             return np.atleast_2d(np.concatenate(pieces, axis=-1))
 
         values = [self._values[line] for line in sources]

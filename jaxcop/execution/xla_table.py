@@ -106,7 +106,7 @@ class XlaTable(Table):
                 places.append(_by_tile(lines, tiles))
             result = take(values, index, None)
             for tile_places, batches in zip(places, run_batches(self._xla, batched), strict=True):
-                result = _stored(result, tile_places, batches)
+                result = _stored(result, tile_places, [(jobs, found[1]) for jobs, found in batches])
             return result
 
         return self._with(_in_slabs(self._xla, self._values, advanced), len(sources))

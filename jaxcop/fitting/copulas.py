@@ -67,7 +67,7 @@ def fit_copula(
 
 
 def _on_device[C: Copula](copula: C) -> C:
-    return copula._replace(**copula._checked(copula.__dict__))
+    return copula._replace(**copula._checked(copula.__getstate__()))
 
 
 def _maximise(start: Copula, z: Array) -> Fit[Copula]:

@@ -84,7 +84,7 @@ class Joint(Multivariate):
             raise ValueError(f"The copula has {copula.dim} variables, but there are {len(parts)} margins.")
         columns = tuple(Column(name, type_of(part)) for name, part in zip(named, parts, strict=True))
         schema = margins._schema if isinstance(margins, ByName) else Schema(columns)
-        self.__dict__.update(parts=parts, copula=copula, schema=schema, report=None, score=None)
+        self._assign(parts=parts, copula=copula, schema=schema, report=None, score=None)
 
     @property
     def dim(self) -> int:
@@ -247,11 +247,16 @@ class Joint(Multivariate):
         joined = layout.variables[layout.stack >= 0]
         return tuple(np.intersect1d(found, joined).astype(int).tolist())
 
+    @functools.cached_property
+    def _samplers(self) -> dict[Any, Any]:
+        """`_sampler`, by precision."""
+        return {}
+
     def _sampler(self) -> Any:
         """The copula, which as a vine must know the margins' atoms."""
         if not isinstance(self.copula, Vine):
             return self.copula
-        cache = self.__dict__.setdefault("_samplers", {}) if not is_traced(self) else {}
+        cache = self._samplers if not is_traced(self) else {}
         if float_type() not in cache:
             margins, atoms = [self.parts[j] for j in self._discrete], None
             if any(margin.batch_shape for margin in margins):

@@ -46,7 +46,7 @@ class Categorical(Margin):
 
     def __post_init__(self) -> None:
         if self.values is None:
-            self.__dict__["values"] = np.arange(np.shape(self.probs)[-1] if np.ndim(self.probs) else 0)
+            self._assign(values=np.arange(np.shape(self.probs)[-1] if np.ndim(self.probs) else 0))
         super().__post_init__()
 
     @classmethod

@@ -44,7 +44,7 @@ class Custom(Margin):
                 "Custom takes a frozen SciPy distribution, or an object with log_prob, cdf and icdf, not "
                 f"{distribution!r}."
             )
-        self.__dict__.update(held=_Identity(distribution), dof=dof)
+        self._assign(held=_Identity(distribution), dof=dof)
 
     @property
     def distribution(self) -> Any:

@@ -167,7 +167,7 @@ class Shifted(Wrapper):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.__dict__.update(offset=float(self.offset), resolution=float(self.resolution))
+        self._assign(offset=float(self.offset), resolution=float(self.resolution))
         if not math.isfinite(self.offset + self.resolution):
             raise ValueError(f"Shifted's offset must be finite, but is {self.offset}.")
 

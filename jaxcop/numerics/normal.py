@@ -107,7 +107,7 @@ def signed(lower: Array, log_tail: Array) -> Array:
 
 def _numpy_tail_from_neg_log(x: WithLog) -> Tail:
     lower = x.value > LOG_2
-    return Tail(lower, np.where(lower, -np.minimum(x.value, (2 * max_score()) ** 2), log1mexp(x)))
+    return Tail(lower, xp.where(lower, -xp.minimum(x.value, (2 * max_score()) ** 2), log1mexp(x)))
 
 
 @fused_with(on_numpy=_numpy_tail_from_neg_log)

@@ -86,7 +86,7 @@ class GridCopula(PairCopula):
 
     def __post_init__(self) -> None:
         if self.dof is None:
-            self.__dict__["dof"] = math.prod(size - 1 for size in np.shape(self.grid))
+            self._assign(dof=math.prod(size - 1 for size in np.shape(self.grid)))
         super().__post_init__()
 
     @classmethod

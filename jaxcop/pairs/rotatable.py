@@ -32,7 +32,7 @@ class Rotatable(PairCopula):
     def __post_init__(self) -> None:
         if getattr(self._rotation, "ndim", 0) or self._rotation not in ROTATIONS:
             raise ValueError(f"rotation must be 0, 90, 180 or 270, but is {self._rotation!r}.")
-        self.__dict__["rotation"] = int(self._rotation)
+        self._assign(rotation=int(self._rotation))
         super().__post_init__()
 
     @classmethod

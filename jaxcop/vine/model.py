@@ -50,7 +50,7 @@ class Vine(Multivariate):
     def __init__(self, structure: Structure, pairs: Sequence[Sequence[PairCopula]]) -> None:
         _check_pairs(as_structure(structure), pairs)
         layout, stacks = stack_pairs(structure.truncated(len(pairs)), [p for tree in pairs for p in tree])
-        self.__dict__.update(layout=layout, stacks=stacks, atoms=None)
+        self._assign(layout=layout, stacks=stacks, atoms=None)
         try:
             _ = self.batch_shape
         except ValueError:

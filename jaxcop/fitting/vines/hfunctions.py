@@ -8,24 +8,25 @@ from jax import Array
 from jaxcop.core import xp
 from jaxcop.execution.executor import Formula, Table, Work
 from jaxcop.fitting.pairs.group import Group, both_ends, mask_missing, members_of
-from jaxcop.numerics.normal import ScoreInterval
+from jaxcop.numerics.normal import Conditioned, ScoreInterval
 from jaxcop.pairs.grid import GridCopula
 from jaxcop.pairs.intervals import Rule
 from jaxcop.pairs.oriented import Oriented, orientation
 
 
-def h_function(scores: Array, oriented: Oriented) -> Array:
-    """The score of an edge's second variable given its first; NaN where either is missing."""
+def h_function(scores: Array, oriented: Oriented) -> Conditioned:
+    """The log-density, and the score of an edge's second variable given its first, NaN if one is missing."""
     z1, z2, present = mask_missing(scores, 1.0)
-    return xp.where(present > 0, oriented.forward(z1, z2), np.nan)
+    found = oriented.conditional(z1, z2)
+    return Conditioned.lazily(z2, lambda: found.log_prob, xp.where(present > 0, found.score, np.nan))
 
 
-def h_interval(ends: Array, job: tuple[Oriented, Rule]) -> Array:
+def h_interval(ends: Array, job: tuple[Oriented, Rule]) -> tuple[Array, Array]:
     """`h_function` on the ends of two intervals, with the rule across the first."""
     oriented, rule = job
     *rows, present = mask_missing(ends, 1.0)
-    given = oriented.between(ScoreInterval(*rows[:2]), ScoreInterval(*rows[2:]), rule)[1]
-    return xp.where(present > 0, xp.stack(given), np.nan)
+    log_prob, given = oriented.between(ScoreInterval(*rows[:2]), ScoreInterval(*rows[2:]), rule)
+    return log_prob, xp.where(present > 0, xp.stack(given), np.nan)
 
 
 def next_scores(

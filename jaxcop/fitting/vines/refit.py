@@ -107,9 +107,9 @@ def _refit(layout: Layout, are_scores: bool, stacks: _Stacks, rows: Array, weigh
         pair = cond(is_first > 0, lambda: _fit_edge(start, inputs, weights), lambda: start.pair)
         fitted = start._replace(pair=pair)
         output = (
-            h_function(inputs, fitted)
+            h_function(inputs, fitted)[1]
             if len(inputs) == 2
-            else h_interval(inputs, (fitted, Rule(SAMPLING_NODES)))
+            else h_interval(inputs, (fitted, Rule(SAMPLING_NODES)))[1]
         )
         stack = jax.tree.map(lambda leaf, new: write(leaf, member, new), stacks[number], pair)
         return (*stacks[:number], stack, *stacks[number + 1 :]), output[None]
