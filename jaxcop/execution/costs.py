@@ -20,6 +20,8 @@ _COLUMN_ROW = 0.5
 _INTERVAL = 3
 # A fit that truncates itself is expected to go on for so many trees, or for as many as it has done.
 _EXPECTED_TREES = 10
+# If most edges are still dependent after so many trees, it is expected to go on for twice as long.
+_TREES_TO_JUDGE = 4
 
 
 def vine_job(tasks: int, rows: int, operations: int, is_question: bool) -> float:
@@ -31,9 +33,15 @@ def edge_fits(edges: int, rows: int, discrete: bool = False) -> float:
     return edges * (rows + _OVERHEAD_ROWS) * _EDGE_ROW * (_INTERVAL if discrete else 1)
 
 
-def edges_ahead(dim: int, done: int, limit: int, may_stop: bool) -> int:
-    """In the trees from number `done` to the `limit`, or as far as a fit that `may_stop` is likely to go."""
-    last = min(limit, done + max(done, _EXPECTED_TREES)) if may_stop else limit
+def edges_ahead(dim: int, dependent: list[int], limit: int, may_stop: bool) -> int:
+    """In the trees up to the `limit`, or as far as a fit that `may_stop` is likely to go.
+
+    `dependent` counts the dependent edges of each tree that is done.
+    """
+    done = len(dependent)
+    is_dense = done >= _TREES_TO_JUDGE and dependent[-1] > (dim - done) / 2
+    expected = max(done, _EXPECTED_TREES) * (2 if is_dense else 1)
+    last = min(limit, done + expected) if may_stop else limit
     return sum(dim - 1 - tree for tree in range(done, last))
 
 

@@ -151,6 +151,15 @@ def test_a_fit_that_moves_to_xla_resumes_to_the_same_vine(monkeypatch):
         np.testing.assert_array_equal(resumed.stacks[0].rho, whole.stacks[0].rho)
 
 
+def test_a_fit_whose_trees_stay_dependent_is_expected_to_go_on():
+    def edges(first, last):
+        return sum(99 - tree for tree in range(first, last))
+
+    assert costs.edges_ahead(100, [99, 90, 40, 10], 99, may_stop=True) == edges(4, 14)
+    assert costs.edges_ahead(100, [99, 90, 80, 70], 99, may_stop=True) == edges(4, 24)
+    assert costs.edges_ahead(100, [99, 90, 40, 10], 50, may_stop=False) == edges(4, 50)
+
+
 class Morgenstern(pairs.PairCopula):
     theta: jax.Array = parameter(Interval(-1, 1), (-0.999, 0.999), LINEAR, 21)
 

@@ -82,12 +82,13 @@ def grow(
     limit: int,
     chooser: Chooser,
     settings: Settings,
-    executor_for: Callable[[int], TableExecutor],
+    executor_after: Callable[[Sequence[Tree]], TableExecutor],
 ) -> Iterator[Tree]:
     """The trees after those that are `finished`. It uses up `data`.
 
-    A fit that goes on for longer than expected moves from NumPy to XLA, as `executor_for` a tree says.
+    A fit that goes on for longer than expected moves from NumPy to XLA, as `executor_after` its trees says.
     """
+    done: list[Tree] = []
 
     def tree_at(t: int, data: Data) -> Tree:
         if t < len(finished):
@@ -99,8 +100,8 @@ def grow(
 
     def advance(data: Data, tree: Tree, wanted: np.ndarray) -> Data:
         data = pass_on(data, tree, wanted)
-        following = data.dim - len(tree.inputs)
-        if data.scores.executor is NUMPY and (executor := executor_for(following)) is not NUMPY:
+        done.append(tree)
+        if data.scores.executor is NUMPY and (executor := executor_after(done)) is not NUMPY:
             return data.with_lines(data.scores.to_host(), executor)
         return data
 

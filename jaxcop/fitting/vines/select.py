@@ -125,11 +125,12 @@ def fit_vine(
         limit = _tree_limit(truncate, structure, rows.dim)
         chooser = _chooser(rows.dim, structure, given, target, _criterion(criterion, kinds, rows.dim))
 
-        def executor_for(tree: int) -> TableExecutor:
-            edges = costs.edges_ahead(rows.dim, tree, limit, may_stop=automatic and structure is None)
+        def executor_after(done: Sequence[Tree]) -> TableExecutor:
+            dependent = [sum(len(group.edges) for group in tree.fitted.groups) for tree in done]
+            edges = costs.edges_ahead(rows.dim, dependent, limit, may_stop=automatic and structure is None)
             return choose_for_fit(rows.load(edges), resume, needs_xla=settings.needs_xla)
 
-        data = rows.on(executor_for(0))
+        data = rows.on(executor_after([]))
         finished = _finished(resume, data, structure)[:limit]
         trees: list[Tree] = []
 
@@ -141,7 +142,7 @@ def fit_vine(
         total, done = (count_edges(data.dim, count) for count in (limit, len(finished)))
         bar = edge_bar(total, done, progress)
         try:
-            for tree in grow(data, finished, limit, chooser, settings, executor_for):
+            for tree in grow(data, finished, limit, chooser, settings, executor_after):
                 trees.append(tree)
                 bar.update(len(tree.inputs))
                 if callback is not None:
