@@ -53,7 +53,6 @@ class Archimedean(Copula):
 
     theta: Leaf
     dim: int = static()  # pyright: ignore[reportIncompatibleMethodOverride]
-    _cdf_points = 1
 
     def __post_init__(self) -> None:
         self._assign(dim=as_count(self.dim, "dim", 1))
@@ -113,7 +112,7 @@ class Archimedean(Copula):
         terms = fori_loop(1, self.dim, lambda _, terms: self._derived(terms), self._first())
         return xp.logsumexp(self._logs(t, terms)) + log_slopes
 
-    def _cdf(self, z: Array, points: int) -> Array:
+    def _cdf(self, z: Array) -> Array:
         return self._psi(self._total(z)[0])
 
     def _start(self, z: Array) -> Any:

@@ -20,12 +20,13 @@ from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import each_row
 from jaxcop.execution.memory import sample_shape
 from jaxcop.execution.noise import SamplingMethod, draw_noise
-from jaxcop.inference.conditional import Multivariate
-from jaxcop.inference.evidence import FREE, GIVEN, SequentialSampler
+from jaxcop.inference.conditional import CDF_RTOL, Multivariate
+from jaxcop.inference.evidence import GIVEN, INTERVAL, Modes, Output, SequentialSampler
+from jaxcop.inference.probability import Estimate, with_gaps_integrated
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Conditioned, ScoreInterval
 from jaxcop.numerics.sampling import fixed_points
-from jaxcop.numerics.scale import checked_intervals, checked_rows
+from jaxcop.numerics.scale import checked_intervals, checked_rows, upper_scores
 from jaxcop.pairs.intervals import between
 
 # The fixed points that integrate over atoms.
@@ -46,8 +47,8 @@ class Copula(Family, Multivariate):
     So do the private methods, whose rows have at least as many leading axes as the parameters.
     """
 
-    # The fixed points of the cdf; 1 if it has a closed form.
-    _cdf_points: ClassVar[int] = 4096
+    # Whether the density of the scores is known to be log-concave.
+    _is_log_concave: ClassVar[bool] = False
 
     @abstractmethod
     def _log_prob(self, z: Array) -> Array:
@@ -108,21 +109,38 @@ class Copula(Family, Multivariate):
         log_weight, z = self._walk(ScoreInterval(low, high), noise)
         return xp.concatenate([log_weight[..., None], z], axis=-1)
 
-    def _sequential_sampler(self, modes: tuple[int, ...], widths: np.ndarray) -> SequentialSampler:
+    def _conditionable(self, modes: Modes) -> tuple[Self, Modes]:
+        return self, modes
+
+    def _given_atoms(self, modes: Modes, discrete: Sequence[int]) -> tuple[Self, Modes]:
+        """`_conditionable`, where a value of a `discrete` variable is an interval of the copula's own."""
+        return self, tuple(
+            INTERVAL if mode == GIVEN and j in discrete else mode for j, mode in enumerate(modes)
+        )
+
+    def _sequential_sampler(self, modes: Modes, wanted: np.ndarray) -> SequentialSampler:
         """Given variables come first, so they are conditioned on exactly."""
         kinds = np.array(modes)
-        order = np.lexsort((widths, -kinds))
-        copula, active = self._permuted(order), (kinds != GIVEN) & (kinds != FREE)
+        order = wanted[np.argsort(-kinds[wanted], stable=True)]
+        copula = to_host(self)._permuted(order)
+        active = kinds == INTERVAL
         active[order[active[order]][-1:]] = False
 
-        def walk(box: ScoreInterval, noise: Any, _: bool) -> tuple[Any, Any]:
-            rows = xp.concatenate(
-                [xp.broadcast_to(part, noise.shape)[..., order] for part in (*box, noise)], axis=-1
-            )
-            result = copula._over("_walked", rows, True)
-            return result[..., 0], result[..., 1 + np.argsort(order)]
+        def walk(box: ScoreInterval, noise: Any, gives: Output) -> tuple[Any, Any]:
+            parts = [xp.broadcast_to(part, noise.shape)[..., order] for part in (*box, noise)]
+            result = to_host(copula._over("_walked", xp.concatenate(parts, axis=-1), True))
+            # The tightest intervals come first, so no later one makes a ridge, and there are no residuals.
+            return result[..., 0], result[..., 1 + np.argsort(order)] if gives == "scores" else result[
+                ..., :0
+            ]
 
-        return SequentialSampler(walk, active)
+        return SequentialSampler(walk, order, active, is_log_concave=self._is_log_concave)
+
+    def _completed(self, rows: ScoreInterval, drawn: np.ndarray, gives: Output) -> tuple[np.ndarray, Any]:
+        return to_host(self._over("_log_prob", rows.high, True)), rows.high[..., :0]
+
+    def _exact_cdf(self, z: Any, bounded: np.ndarray) -> Any:
+        return self._over("_cdf", z, True)
 
     def _tightest_first(self, box: ScoreInterval) -> tuple[Self, ScoreInterval]:
         """The order in which a walk's weights vary least."""
@@ -141,26 +159,36 @@ class Copula(Family, Multivariate):
         """`_log_mean` with a box's two corners end to end."""
         return self._log_mean(ScoreInterval(*xp.split(corners, 2, axis=-1)), points)
 
-    def _cdf(self, z: Array, points: int) -> Array:
-        """On so many fixed points, if it has no closed form."""
-        box = ScoreInterval(xp.full_like(z, -normal.max_score()), z)
-        return xp.exp(self._log_mean(box, points) + normal.log_cdf(z).sum(axis=-1))
+    @abstractmethod
+    def _cdf(self, z: Array) -> Array:
+        """At a fixed cost."""
 
-    def log_prob(self, u: ArrayLike, lower: ArrayLike | None = None, *, scale: Scale = "uniform") -> Array:
-        """The log-density; NaN for a row with a missing value.
+    def log_prob(
+        self,
+        u: ArrayLike,
+        lower: ArrayLike | None = None,
+        *,
+        scale: Scale = "uniform",
+        integrate_missing: bool = False,
+    ) -> Array:
+        """The log-density. A row with a missing value gives NaN or, with `integrate_missing`, that of the rest.
 
         With left limits `lower`, it is the probability over the atoms' widths. Where several variables have
         atoms that is an integral, which is taken on 256 fixed Sobol points.
         """
-        if lower is None:
+        if lower is None and not integrate_missing:
             return to_device(self._over("_log_prob", *checked_rows(u, self.dim, scale)))
-        rows = checked_intervals(u, lower, self.dim, scale)
+        rows = checked_intervals(u, u if lower is None else lower, self.dim, scale)
         discrete = [j for j in range(self.dim) if not certainly(~(rows.low[..., j] < rows.high[..., j]))]
-        return to_device(self._density(rows, discrete))
+        return to_device((self._density_with_gaps if integrate_missing else self._density)(rows, discrete))
 
-    def cdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
-        """P(U <= u). For the Gaussian and Student copulas it is an integral on 4,096 fixed Sobol points."""
-        return to_device(self._over("_cdf", *checked_rows(u, self.dim, scale), self._cdf_points))
+    def cdf(self, u: ArrayLike, *, scale: Scale = "uniform", rtol: float = CDF_RTOL) -> Array:
+        """P(U <= u). Past two Gaussian or Student variables it is an integral, as in `Vine.cdf`."""
+        return to_device(self._over("_cdf", *checked_rows(u, self.dim, scale)))
+
+    def cdf_estimate(self, u: ArrayLike, *, scale: Scale = "uniform", rtol: float = CDF_RTOL) -> Estimate:
+        """`cdf`, with its standard error."""
+        return self._cdf_estimate(upper_scores(u, self.dim, scale), rtol)
 
     def sample(
         self, key: Array, n: int, *, method: SamplingMethod = "random", scale: Scale = "uniform"
@@ -177,6 +205,11 @@ class Copula(Family, Multivariate):
             return self._over("_log_prob", rows.high, True)
         points = _ATOM_POINTS if len(discrete) > 1 else 1
         return self._over("_log_mean_between", xp.concatenate(rows, axis=-1), True, points)
+
+    def _density_with_gaps(self, rows: ScoreInterval, discrete: Sequence[int]) -> np.ndarray:
+        self._require_one_member("integrate_missing")
+        copula, modes = self._given_atoms((GIVEN,) * self.dim, discrete)
+        return with_gaps_integrated(copula, rows, modes, self._density(rows, discrete))
 
     def _over(self, method: str, rows: Any, are_scores: bool, *points: int) -> Any:
         """A private method at each row. One that integrates takes its number of `points` too."""

@@ -1,18 +1,28 @@
 """The Gaussian and Student t copulas of any dimension."""
 
+from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
+from jaxcop import pairs
 from jaxcop.copulas.base import Copula, Next
 from jaxcop.core import xp
-from jaxcop.core.arrays import is_traced, to_host
+from jaxcop.core.arrays import is_traced, to_device, to_host
+from jaxcop.core.inputs import Scale
 from jaxcop.core.module import Leaf
 from jaxcop.core.parameters import Interval, Link, at_least, parameter
+from jaxcop.core.precision import float_type, to_working_dtype
 from jaxcop.core.primitives import stop_gradient
+from jaxcop.execution.maps import map_values
+from jaxcop.execution.progress import counted
+from jaxcop.inference.conditional import CDF_RTOL, reliable_value
 from jaxcop.numerics import normal, student
-from jaxcop.numerics.normal import Conditioned
+from jaxcop.numerics.normal import Conditioned, ScoreInterval
+from jaxcop.numerics.scale import upper_scores
+from jaxcop.pairs import PairCopula
 
 
 def _unit_rows(matrix: Array) -> Array:
@@ -66,6 +76,47 @@ class Elliptical(Copula):
         rows = xp.take_along_axis(matrix, order[..., None], -2)
         return self._replace(correlation=xp.take_along_axis(rows, order[..., None, :], -1))
 
+    @abstractmethod
+    def _pair(self, rho: Array) -> PairCopula:
+        """The copula of two of the variables, which have this correlation."""
+
+    def _exact_cdf(self, z: Any, bounded: np.ndarray) -> Any:
+        if len(bounded) < 2:
+            return to_host(map_values(normal.cdf, z.min(axis=-1))) * xp.ones_like(self._validity())
+        if len(bounded) > 2:
+            return None
+        first, second = bounded
+        return self._pair(to_host(self.correlation)[..., first, second]).cdf(z[..., bounded], scale="normal")
+
+    def _cdf(self, z: Array) -> Array:
+        """Under a transformation, for one row, which sets the order of the variables."""
+        copula, box = self._tightest_first(ScoreInterval(xp.full_like(z, -normal.max_score()), z))
+        return reliable_value(copula._cdf_estimate(box.high, CDF_RTOL))
+
+    def cdf(self, u: ArrayLike, *, scale: Scale = "uniform", rtol: float = CDF_RTOL) -> Array:
+        z = upper_scores(u, self.dim, scale)
+        shape = self._broadcast_rows(z.shape[:-1])
+        if (exact := self._exact_cdf(z, np.arange(self.dim))) is not None:
+            return to_device(to_working_dtype(exact))
+        if is_traced(self, z):
+            return self._over("_cdf", z, True)
+        if not self.batch_shape:
+            return reliable_value(self._cdf_estimate(z, rtol))
+        rows = np.broadcast_to(z, (*shape, self.dim))
+        values = [
+            self._at_place(place, shape)._cdf_estimate(rows[place], rtol).value
+            for place in counted(list(np.ndindex(shape)), "row")
+        ]
+        return to_device(np.array(values, float_type()).reshape(shape))
+
+    def _at_place(self, place: tuple[int, ...], shape: tuple[int, ...]) -> Self:
+        """One member of a batch that broadcasts to this shape."""
+        leaves = {name: to_host(getattr(self, name)) for name in self._children}
+        own = {name: leaf.shape[leaf.ndim - self._own_axes.get(name, 0) :] for name, leaf in leaves.items()}
+        return self._replace(
+            **{name: np.broadcast_to(leaf, (*shape, *own[name]))[place] for name, leaf in leaves.items()}
+        )
+
     def _whitened(self, x: Array) -> tuple[Array, Array]:
         """The innovations, and half the log-determinant."""
         factor = self._factor
@@ -91,6 +142,11 @@ class Elliptical(Copula):
 
 class Gaussian(Elliptical):
     """Gaussian copula with a `correlation` matrix."""
+
+    _is_log_concave = True
+
+    def _pair(self, rho: Array) -> PairCopula:
+        return pairs.Gaussian._unchecked(rho=rho)
 
     def _log_prob(self, z: Array) -> Array:
         white, log_root = self._whitened(z)
@@ -128,6 +184,9 @@ class Student(Elliptical):
     """Student t copula with a `correlation` matrix and `df` degrees of freedom."""
 
     df: Leaf = parameter(at_least(1), (2, 100), Link(lambda df: -4 / df, lambda t: -4 / t))
+
+    def _pair(self, rho: Array) -> PairCopula:
+        return pairs.Student._unchecked(rho=rho, df=self.df)
 
     def _scaled(self, z: Array) -> tuple[Array, Array, Array]:
         """For the t quantiles x: each q = log(1 + x² / df); the greatest q, s; and x exp(-s / 2) / sqrt(df).

@@ -34,7 +34,6 @@ class Empirical(Copula):
     ranks: Leaf
     dof: Leaf
     _own_axes: ClassVar[dict[str, int]] = {"ranks": 2}
-    _cdf_points = 1
 
     @classmethod
     def _domains(cls) -> dict[str, Interval]:
@@ -95,7 +94,7 @@ class Empirical(Copula):
         table = xp.where(narrow[..., None], (start + end) / 2, wide)
         return xp.logsumexp(self._by_row(table)) - math.log(len(self.ranks))
 
-    def _cdf(self, z: Array, points: int) -> Array:
+    def _cdf(self, z: Array) -> Array:
         return xp.mean(xp.exp(self._by_row(xp.log(self._by_rank(z)[1] + np.finfo(z.dtype).tiny))), axis=-1)
 
     def _column(self, z: Array, j: Any) -> list[Array]:

@@ -130,6 +130,15 @@ def cumsum_from_end(x: Any) -> Any:
     return np.cumsum(x[..., ::-1], axis=-1)[..., ::-1]
 
 
+def searchsorted_rows(rows: Any, values: Any) -> Any:
+    """For each sorted row of numbers in [0, 1], how many of them lie under each of the `values`."""
+    if on_jax(rows, values):
+        return jax.vmap(jnp.searchsorted, (0, None))(rows, values)
+    # One search serves all the rows, once each is lifted above the one before.
+    lift = 2.0 * np.arange(len(rows))[:, None]
+    return np.searchsorted((rows + lift).ravel(), values + lift) - rows.shape[1] * (lift // 2).astype(int)
+
+
 def logsumexp(x: Any, axis: int = -1) -> Any:
     if on_jax(x):
         return jax.nn.logsumexp(x, axis)

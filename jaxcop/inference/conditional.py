@@ -1,4 +1,4 @@
-"""`condition` and `probability`, for every model of several variables."""
+"""`condition`, `probability` and `cdf`, for every model of several variables."""
 
 import math
 from abc import abstractmethod
@@ -14,21 +14,32 @@ from jaxcop.core.inputs import Scale, aligned, as_count, as_key, as_numbers, is_
 from jaxcop.core.model import Model
 from jaxcop.core.module import Module, static
 from jaxcop.core.parameters import Interval
-from jaxcop.core.precision import float_type
+from jaxcop.core.precision import float_type, to_working_dtype
 from jaxcop.execution.maps import map_values
-from jaxcop.execution.memory import blocks, sample_shape
-from jaxcop.execution.noise import random_noise
-from jaxcop.inference import importance
-from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL, SequentialSampler, by_pattern, rows_of, walk_rows
-from jaxcop.inference.importance import Estimate
-from jaxcop.inference.smc import Population, particles_for
+from jaxcop.execution.memory import sample_shape
+from jaxcop.execution.on_numpy import quietly
+from jaxcop.inference import fixed
+from jaxcop.inference.draws import equal_draws
+from jaxcop.inference.evidence import (
+    FREE,
+    GIVEN,
+    INTERVAL,
+    Conditionable,
+    Evidence,
+    Modes,
+    SequentialSampler,
+    by_pattern,
+    preferred_order,
+    rows_of,
+)
+from jaxcop.inference.probability import Estimate, log_mean_density, probability
 from jaxcop.numerics import normal, random
 from jaxcop.numerics.normal import ScoreInterval
 from jaxcop.numerics.random import host_generator
 from jaxcop.numerics.scale import checked_intervals
 
-# Draws whose effective size is a smaller share than this are refused.
-_LEAST_SHARE = 0.25
+# The default relative standard error of a cdf.
+CDF_RTOL = 0.005
 
 
 class Draws(NamedTuple):
@@ -55,13 +66,22 @@ class Multivariate(Model):
         def dim(self) -> int: ...
 
     @abstractmethod
-    def _sequential_sampler(self, modes: tuple[int, ...], widths: np.ndarray) -> SequentialSampler:
-        """`widths` are those of the variables' intervals: the wider are better drawn later."""
+    def _conditionable(self, modes: Modes) -> tuple[Conditionable, Modes]:
+        """The copula that answers questions, and the variables' modes as it must see them."""
 
     def _index(self, name: Any) -> int:
         if isinstance(name, bool) or not isinstance(name, int | np.integer) or not 0 <= name < self.dim:
             raise ValueError(f"There is no variable {name!r}: they are numbered from 0 to {self.dim - 1}.")
         return int(name)
+
+    def _name(self, j: int) -> Any:
+        return j
+
+    def _require_one_member(self, task: str) -> None:
+        if self.batch_shape:
+            raise ValueError(
+                f"{task} takes one model, but these parameters vary by row. Use jax.vmap over the models, or a loop."
+            )
 
     def _numbers(self, j: int, value: Any, mode: int) -> Any:
         """A value or an end of an interval, as `_interval` takes it."""
@@ -77,6 +97,10 @@ class Multivariate(Model):
             *(end[..., 0] for end in checked_intervals(high[..., None], low[..., None], 1, scale))
         )
 
+    def _log_margin(self, j: int, value: Any) -> Any:
+        """The log-density of a given value under its own margin."""
+        return 0.0
+
     def _rows(self, z: Any, limits: dict[int, ScoreInterval], scale: Scale, as_array: bool) -> Any:
         """Scores as users' rows, held to the `limits` of the evidence, which rounding might cross."""
         return to_device(
@@ -90,10 +114,7 @@ class Multivariate(Model):
             evidence = {name: evidence[name] for name in evidence.columns}
         if not hasattr(evidence, "items"):
             raise TypeError(f"The evidence must map variables to values or (low, high), not be {evidence!r}.")
-        if self.batch_shape:
-            raise ValueError(
-                "Parameters that vary by row cannot be conditioned. Use jax.vmap over the models."
-            )
+        self._require_one_member("Conditioning")
         modes = [FREE] * self.dim
         limits = {}
         intervals = {}
@@ -138,15 +159,10 @@ class Multivariate(Model):
         copula, `scale` is that of the evidence and of the draws.
         """
         conditional = self._evidence(given, scale)
-        for name in () if is_traced(conditional) else given.keys() if hasattr(given, "keys") else ():
-            j = self._index(name)
-            if (
-                conditional.modes[j] == INTERVAL
-                and (conditional.box.low[..., j] >= conditional.box.high[..., j]).any()
-            ):
-                raise ValueError(
-                    f"The interval for {name!r} has probability 0. Widen it, or give a single value."
-                )
+        for name in conditional._without_mass(INTERVAL):
+            raise ValueError(
+                f"The interval for {name!r} has probability 0. Widen it, or give a single value."
+            )
         return conditional
 
     def probability(
@@ -154,20 +170,35 @@ class Multivariate(Model):
     ) -> Estimate:
         """The probability of `{variable: (low, high)}`, ends included, with its standard error.
 
-        The effort grows, up to a limit, until that error is `rtol` times the value. Under `jit` it is fixed.
+        The effort grows until that error is `rtol` times the smaller of p and 1 - p, and it raises if that is out
+        of reach. Under `jit` the effort is fixed: check the result's `reliable` and `stderr`.
         """
         event = self._evidence(box, scale)
-        shape, rows = event.batch_shape, ScoreInterval(*(end.reshape(-1, self.dim) for end in event.box))
+        for name in event._without_mass(GIVEN):
+            raise ValueError(
+                f"{name!r} is given single values, and a value of a continuous variable is no event. Give an "
+                "interval as a tuple, (low, high). A list holds a value for each of many rows."
+            )
         Interval(0).check(rtol, "rtol")
-        found = importance.probability(as_key(key), self, rows, event.modes, rtol)
-        return Estimate(*(part.reshape(shape)[()] for part in found))
+        copula, modes = self._conditionable(event.modes)
+        return probability(as_key(key), copula, event._flat, modes, rtol).reshaped(event.batch_shape)
 
-    def _cdf_estimate(self, scores: Any) -> Estimate:
-        if self.batch_shape:
-            raise ValueError("Parameters that vary by row have no cdf here. Use jax.vmap over the models.")
-        box = ScoreInterval(*(end.reshape(-1, self.dim) for end in (0 * scores - normal.max_score(), scores)))
-        found = importance.probability(random.fixed_key(), self, box, (INTERVAL,) * self.dim, 0.005)
-        return Estimate(*(part.reshape(scores.shape[:-1]) for part in found))
+    def _cdf_estimate(self, scores: Any, rtol: float) -> Estimate:
+        self._require_one_member("This cdf")
+        Interval(0).check(rtol, "rtol")
+        copula, modes = self._conditionable((INTERVAL,) * self.dim)
+        z = to_host(scores).reshape(-1, self.dim)
+        if is_traced(copula, z) and (exact := copula._exact_cdf(z, np.arange(self.dim))) is not None:
+            return Estimate(exact, 0 * exact).reshaped(scores.shape[:-1])
+        box = ScoreInterval(xp.full_like(z, -normal.max_score()), z)
+        found = probability(random.fixed_key(), copula, box, modes, rtol)
+        is_missing = xp.isnan(z).any(axis=1)
+        return Estimate(*(xp.where(is_missing, np.nan, part) for part in found)).reshaped(scores.shape[:-1])
+
+
+def reliable_value(estimate: Estimate) -> Array:
+    """As users get it. Under `jit`, where no error can be raised, a value that may be far off is NaN."""
+    return to_device(to_working_dtype(xp.where(estimate.reliable, estimate.value, np.nan)))
 
 
 def clipped(rows: Any, limits: dict[int, ScoreInterval]) -> Any:
@@ -187,7 +218,7 @@ class Conditional(Module):
     model: Multivariate
     box: ScoreInterval
     limits: dict[int, ScoreInterval]
-    modes: tuple[int, ...] = static()
+    modes: Modes = static()
     scale: Scale = static()
 
     @property
@@ -196,12 +227,30 @@ class Conditional(Module):
 
     @property
     def exact(self) -> bool:
-        """Whether draws are direct and independent, with no need of particles."""
-        return not any(sampler.active.any() for *_, sampler in by_pattern(self.model, self._flat, self.modes))
+        """Whether draws are direct and independent, with no need of weights."""
+        copula, modes = self.model._conditionable(self.modes)
+        if is_traced(self):
+            return not self._sampler().active.any()
+        return not any(pattern.sampler(copula).active.any() for pattern in by_pattern(self._flat, modes))
 
     @property
     def _flat(self) -> ScoreInterval:
         return ScoreInterval(*(end.reshape(-1, self.model.dim) for end in to_host(self.box)))
+
+    def _without_mass(self, mode: int) -> list[Any]:
+        """The names of the variables in this mode whose evidence has probability 0 in some row."""
+        low, high = self._flat
+        chosen = (j for j in self.limits if self.modes[j] == mode)
+        return [self.model._name(j) for j in chosen if violated(np.greater_equal, low[:, j], high[:, j])]
+
+    def _sampler(self) -> SequentialSampler:
+        """One for all the rows, as a transformation needs."""
+        if violated(np.isnan, self.box.high):
+            raise ValueError(
+                "Evidence with gaps cannot go into weighted_sample, or under jit. Use sample, or group the rows."
+            )
+        copula, modes = self.model._conditionable(self.modes)
+        return copula._sequential_sampler(modes, preferred_order(self._flat, modes))
 
     def sample(self, key: Array, n: int, *, as_array: bool = False) -> Any:
         """n draws for each row of evidence. It raises rather than return poor ones."""
@@ -209,26 +258,48 @@ class Conditional(Module):
 
     def draw(self, key: Array, n: int, *, as_array: bool = False) -> Draws:
         """`sample`, with the effective sample size."""
-        z, ess = scores(
-            as_key(key),
-            self.model,
-            self._flat,
-            self.modes,
-            sample_shape(n, self.batch_shape, self.model.dim)[0],
-        )
+        n = sample_shape(n, self.batch_shape, self.model.dim)[0]
+        if not is_traced(key, self):
+            copula, modes = self.model._conditionable(self.modes)
+            evidence = Evidence(copula, self._flat, modes, np.arange(math.prod(self.batch_shape)))
+            z, ess = equal_draws(host_generator(as_key(key)), evidence, n)
+        elif (sampler := self._sampler()).active.any():
+            raise TypeError(
+                "These draws need a sampler that adapts on the host, so they cannot be under jit, vmap or "
+                "grad. Use weighted_sample, or fit with given=[...] so that they are exact."
+            )
+        else:
+            z = fixed.weighted_draws(as_key(key), sampler, self._flat, n)[0]
+            ess = np.full(len(z), n)
         return Draws(self._finished(z, as_array), ess.reshape(self.batch_shape)[()])
 
     def weighted_sample(self, key: Array, n: int) -> WeightedDraws:
-        """Importance draws at a fixed cost, which work under `jit` and `grad`. Check their `ess`."""
-        if violated(np.isnan, self.box.high):
-            raise ValueError("weighted_sample cannot take evidence with gaps. Use sample, or group the rows.")
-        box, sampler = self._flat, self.model._sequential_sampler(self.modes, np.zeros(self.model.dim))
-        noise = random_noise(as_key(key), (len(box.high), as_count(n, "n", 1), self.model.dim))
-        log_weights, z = walk_rows(sampler, box, to_host(noise), True)
-        with np.errstate(invalid="ignore"):
-            log_weights = xp.log_softmax(log_weights).T.reshape(n, *self.batch_shape)
+        """Importance draws at a fixed cost, which work under `jit` and `grad`. Their `ess` is the status."""
+        with quietly():
+            z, log_weights = fixed.weighted_draws(
+                as_key(key), self._sampler(), self._flat, as_count(n, "n", 1)
+            )
+        log_weights = log_weights.T.reshape(n, *self.batch_shape).astype(float_type())
         ess = 1 / xp.exp(2 * log_weights).sum(axis=0)
         return WeightedDraws(self._finished(z, True), *to_device((log_weights, ess)))
+
+    def log_evidence(self, key: Array | None = None, *, rtol: float = 0.01) -> Estimate:
+        """The log of the given values' density times the intervals' probability, with its standard error.
+
+        The values count as in the model's `log_prob`. The effort grows until the error is `rtol`, as in
+        `probability`. With no `key`, a fixed one is used.
+        """
+        Interval(0).check(rtol, "rtol")
+        copula, modes = self.model._conditionable(self.modes)
+        key = random.fixed_key() if key is None else as_key(key)
+        value, error = log_mean_density(key, copula, self._flat, modes, rtol).reshaped(self.batch_shape)
+        for j, limits in self.limits.items():
+            if self.modes[j] == GIVEN:
+                own = self.model._log_margin(j, limits.high)
+            else:
+                own = to_host(map_values(normal.log_mass, rows_of(to_host(self.box), np.s_[..., j])))
+            value = value + xp.where(xp.isnan(limits.low) | xp.isnan(limits.high), 0, own)
+        return Estimate(value, error)
 
     def _finished(self, z: Any, as_array: bool) -> Any:
         z = z.swapaxes(0, 1).reshape(z.shape[1], *self.batch_shape, self.model.dim)
@@ -237,59 +308,3 @@ class Conditional(Module):
     def __repr__(self) -> str:
         rows = f", {math.prod(self.batch_shape)} rows of evidence" if self.batch_shape else ""
         return f"Conditional({self.model!r}, given {len(self.limits)} variables{rows})"
-
-
-def scores(
-    key: Array, model: Multivariate, box: ScoreInterval, modes: tuple[int, ...], n: int
-) -> tuple[Any, Any]:
-    """For each of the (m, d) rows of a box: n draws of the scores, and their effective number."""
-    m, dim = box.high.shape
-    if is_traced(key, model, box):
-        if (sampler := model._sequential_sampler(modes, np.zeros(dim))).active.any():
-            raise TypeError(
-                "These draws need a sampler that adapts on the host, so they cannot be under jit, vmap or "
-                "grad. Use weighted_sample, or fit with given=[...] so that they are exact."
-            )
-        return walk_rows(sampler, box, to_host(random_noise(key, (m, n, dim))), True)[1], np.full(m, n)
-    rng, z, ess = host_generator(key), np.empty((m, n, dim), float_type()), np.full(m, float(n))
-    for rows, group, sampler in by_pattern(model, box, modes) if n else ():
-        size = particles_for(sampler, n) if sampler.active.any() else n
-        for part in blocks(len(rows), size * dim):
-            own = rows_of(group, part)
-            noise = rng.standard_normal((len(own.high), n, dim), float_type())
-            if sampler.active.any():
-                noise[..., sampler.active], ess[rows[part]] = _particles(
-                    rng, sampler, own, size, n, rows[part]
-                )
-            log_weights, z[rows[part]] = walk_rows(sampler, own, noise, True)
-            if len(impossible := rows[part][~np.isfinite(log_weights).all(axis=1)]):
-                raise ValueError(f"The evidence in row {impossible[0]} is impossible under this model.")
-    return z, ess
-
-
-def _particles(
-    rng: np.random.Generator,
-    sampler: SequentialSampler,
-    box: ScoreInterval,
-    size: int,
-    n: int,
-    rows: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """n of each row's particles. A row that fares badly is run again with more."""
-
-    def attempt(box: ScoreInterval, size: int) -> tuple[np.ndarray, np.ndarray]:
-        population = Population(rng, sampler, box, size)
-        # Few particles out of many are nearly independent, but only if the many have mixed.
-        share = population.effective_size / size
-        return population.x[:, rng.permutation(size)[:n]], share
-
-    x, share = attempt(box, size)
-    for row in np.flatnonzero(share < 0.5):
-        (x[row],), (share[row],) = attempt(rows_of(box, [row]), max(2 * size, 16384))
-        if share[row] < _LEAST_SHARE:
-            raise ValueError(
-                f"The evidence in row {rows[row]} is impossible under this model, or so unlikely that the "
-                f"draws would have an effective size of {share[row] * n:.3g} out of {n}. Check it, or refit "
-                "with given=[these columns], on which conditioning is exact."
-            )
-    return x, n * share

@@ -1,133 +1,174 @@
-"""Importance sampling on randomised Sobol points, from a proposal that a small particle run has found."""
+"""Importance sampling in independent runs of randomised Sobol points, with a proposal that adapts."""
 
-import math
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from jax import Array
 from scipy import special
 
 from jaxcop.core import xp
-from jaxcop.core.arrays import is_traced, to_host
-from jaxcop.core.primitives import stop_gradient
-from jaxcop.execution.maps import map_values
 from jaxcop.execution.memory import blocks
-from jaxcop.execution.noise import sobol_noise
-from jaxcop.inference.evidence import Conditionable, SequentialSampler, by_pattern, rows_of, walk_rows
-from jaxcop.inference.smc import Normal, Population, particles_for
-from jaxcop.numerics import normal, random
-from jaxcop.numerics.normal import ScoreInterval
-from jaxcop.numerics.random import host_generator
+from jaxcop.inference.exploration import Teams, components_for
+from jaxcop.inference.mixture import Mixture, cluster, squares
+from jaxcop.inference.smc import tempering
+from jaxcop.inference.weighting import Weighting, effective_size, resampled, shares_of
+from jaxcop.numerics.sampling import sobol_integers
 
-# With this many independent estimates, 1.96 standard errors cover 94% of the time.
-_REPEATS = 32
-_FEWEST_POINTS, _MOST_POINTS = 128, 8192
-# One point in so many comes from a wide proposal, which keeps the weights' variance finite.
-_DEFENCE = 8
-# Many rows, as of a cdf, start with fewer points. Most need no more.
-_MANY_ROWS, _POINTS_FOR_MANY = 8, 32
-
-
-class Estimate(NamedTuple):
-    """A probability and its standard error."""
-
-    value: Any
-    stderr: Any
-
-
-def proposal(rng: np.random.Generator, sampler: SequentialSampler, box: ScoreInterval) -> Normal | None:
-    """For each row, a normal like the active noise given the evidence; None where the prior is exact."""
-    if not sampler.active.any():
-        return None
-    fit = Normal.of(Population(rng, sampler, box, particles_for(sampler, 512)).x)
-    return fit._replace(spread=np.where(fit.spread == 1, 1, 1.1 * fit.spread))
-
-
-def weighted(
-    sampler: SequentialSampler,
-    box: ScoreInterval,
-    narrow: Normal | None,
-    white: Any,
-    draws: bool,
-    points: int = _FEWEST_POINTS,
-) -> tuple[Any, Any]:
-    """Log-weights (m, n) and scores, from standard normal rows `white` (n, d), in sets of `points`."""
-    noise, correction = xp.broadcast_to(white, (len(box.high), *white.shape)), 0.0
-    if narrow is not None:
-        wide, own = narrow._replace(spread=np.maximum(narrow.spread, 1)), np.asarray(white)[:, sampler.active]
-        # Runs of Sobol points are even in themselves, so each part of the mixture takes a run.
-        defends = (np.arange(len(own)) // (min(points, _FEWEST_POINTS) // _DEFENCE) % _DEFENCE == 0)[:, None]
-        x, noise = np.where(defends, wide.colour(own), narrow.colour(own)), np.array(noise)
-        noise[..., sampler.active] = x
-        mixed = np.logaddexp(narrow.log_prob(x) + math.log(_DEFENCE - 1), wide.log_prob(x)) - math.log(
-            _DEFENCE
-        )
-        correction = -np.sum(x * x, axis=-1) / 2 - mixed
-    log_weights, z = walk_rows(sampler, box, noise, draws)
-    return log_weights + correction, z
+# The standard error comes from the spread of so many runs. It is widened by Student's t, so that 1.96 of it
+# make a 95% interval.
+RUNS = 16
+_T_FACTOR = special.stdtrit(RUNS - 1, 0.975) / special.ndtri(0.975)
+# A round keeps the noise of so many of its points, and a proposal is fitted to at most so many.
+KEPT_POINTS = 2**14
+_POINTS_TO_FIT = 4096
+# A proposal is fitted to weights that are tempered to at least this effective share.
+_LEAST_SHARE_TO_FIT = 0.03
+# The first proposal keeps this share in every later one, so that no mode is dropped for good.
+_ANCHOR_SHARE = 0.1
+_MOST_COMPONENTS = 10
+# Rounds up to this size fit one normal distribution. Seams between components would spoil Sobol points.
+_SMALL_ROUND = 2048
+# A round has at most so many times the points of the one before: a better proposal may need no more.
+_GROWTH = 4
+# The next round aims this much past the goal. Stopping on a lucky round would bias the standard error.
+_MARGIN = 1.3
+# The relative mass that may lie in modes that no search has found.
+MOST_UNSEEN = 0.01
+# A mean weight that is so many times under the absolute tolerance needs no accuracy.
+_NEGLIGIBLE = 100
 
 
-def _mean_density(
-    key: Array, sampler: SequentialSampler, box: ScoreInterval, narrow: Normal | None, points: int
-) -> tuple[Any, Any]:
-    """Its logarithm, and its relative standard error."""
-    white = to_host(sobol_noise(random.split(key, _REPEATS), points, len(sampler.active)))
-    parts = blocks(_REPEATS, len(box.high) * white[0].size)
-    log_weights = xp.concatenate(
-        [
-            weighted(sampler, box, narrow, white[part].reshape(-1, white.shape[-1]), False, points)[0]
-            for part in parts
-        ],
-        axis=1,
-    )
-    shift = xp.maximum(stop_gradient(log_weights).max(axis=1, keepdims=True), -normal.max_score())
-    means = xp.exp(log_weights - shift).reshape(-1, _REPEATS, points).mean(axis=-1)
-    mean = xp.maximum(means.mean(axis=1), np.finfo(means.dtype).tiny)
-    return shift[:, 0] + xp.log(mean), means.std(axis=1, ddof=1) / mean / math.sqrt(_REPEATS)
+class Goal(NamedTuple):
+    """When a sample is enough, and what may be spent on it."""
+
+    rtol: float  # Of the mean weight.
+    least_size: float  # In effective points.
+    first_points: int
+    most_points: int
+    needs_scores: bool = False
+    log_atol: np.ndarray | None = None  # For each row, an error of the mean weight that is small enough.
 
 
-def _adaptive(key: Array, sampler: SequentialSampler, box: ScoreInterval, rtol: float) -> tuple[Any, Any]:
-    pilot, first, second = random.split(key, 3)
-    narrow = proposal(host_generator(pilot), sampler, box)
-    fewest = _POINTS_FOR_MANY if len(box.high) >= _MANY_ROWS else _FEWEST_POINTS
-    log_mean, error = _mean_density(first, sampler, box, narrow, fewest)
-    for row in np.flatnonzero(error > rtol) if narrow is not None else ():
-        # The first round only sets the size of the second. Stopping on a lucky one would bias the error.
-        points = min(fewest * 2 ** math.ceil(math.log2(1.5 * (error[row] / rtol) ** 2)), _MOST_POINTS)
-        own = Normal(*(part[[row]] for part in narrow or ()))
-        (log_mean[row],), (error[row],) = _mean_density(second, sampler, rows_of(box, [row]), own, points)
-    return log_mean, error
+class Task(NamedTuple):
+    """Rows of evidence, and where to look for their mass."""
+
+    rows: np.ndarray
+    weighting: Weighting
+    proposal: Mixture
+    teams: Teams | None = None  # If a search made the first proposal.
+
+    @classmethod
+    def on_prior(cls, rows: np.ndarray, weighting: Weighting) -> "Task":
+        return cls(rows, weighting, Mixture.standard(len(rows), weighting.dim))
+
+    def only(self, kept: np.ndarray | slice) -> "Task":
+        teams = self.teams and self.teams.only(kept)
+        return Task(self.rows[kept], self.weighting.only(kept), self.proposal.only(kept), teams)
+
+    def unseen(self, x: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
+        """The relative mass of modes that the search is likely to have missed."""
+        if self.teams is None:
+            return np.zeros(len(x))
+        return self.teams.unseen(x[:, :_POINTS_TO_FIT], shares_of(log_weights[:, :_POINTS_TO_FIT]))
 
 
-def _at_fixed_effort(key: Array, sampler: SequentialSampler, box: ScoreInterval) -> Estimate:
-    log_mean, error = _mean_density(random.split(key, 3)[1], sampler, box, None, _FEWEST_POINTS)
-    log_volume = map_values(normal.log_mass, box).sum(axis=-1)
-    value = xp.exp(log_mean + log_volume) * (box.low < box.high).all(axis=-1)
-    return Estimate(value, value * error)
+class Sample(NamedTuple):
+    """Weighted points for each row of a task, and what all the runs together say."""
+
+    noise: np.ndarray  # (m, n, k), with the spare columns if the goal needs scores.
+    log_weights: np.ndarray  # (m, n)
+    log_mean: np.ndarray
+    spread: np.ndarray  # The relative standard error of the mean weight, between the runs.
+    size: np.ndarray  # Kish's effective size.
+    unseen: np.ndarray
+    shortfall: np.ndarray  # How many times as many points the goal needs.
+
+    def only(self, kept: np.ndarray) -> "Sample":
+        return Sample(*(part[kept] for part in self))
+
+    @property
+    def error(self) -> np.ndarray:
+        return np.hypot(self.spread, self.unseen)
+
+    @property
+    def is_complete(self) -> np.ndarray:
+        """Whether the modes that may have been missed are too light to matter."""
+        return self.unseen <= MOST_UNSEEN
+
+    @property
+    def meets_goal(self) -> np.ndarray:
+        return (self.shortfall <= 1) & self.is_complete
 
 
-def probability(
-    key: Array, model: Conditionable, box: ScoreInterval, modes: tuple[int, ...], rtol: float
-) -> Estimate:
-    """Of each of the (m, d) rows of a box. Under a transformation the effort is fixed, and nothing is
-    adapted.
-    """
-    if is_traced(key, model, box):
-        return _at_fixed_effort(key, model._sequential_sampler(modes, np.zeros(len(modes))), box)
-    value, error = np.zeros((2, len(box.high)))
-    possible = np.flatnonzero((box.low < box.high).all(axis=-1))
-    for rows, group, sampler in by_pattern(model, rows_of(box, possible), modes):
-        for part in blocks(len(rows), 2 * _REPEATS * _FEWEST_POINTS * len(modes)):
-            log_mean, relative = _adaptive(key, sampler, rows_of(group, part), rtol)
-            low, high = (end[part].astype(float) for end in group)
-            masses = np.where(
-                low + high > 0,
-                special.ndtr(-low) - special.ndtr(-high),
-                special.ndtr(high) - special.ndtr(low),
-            )
-            value[possible[rows[part]]] = np.minimum(
-                np.exp(log_mean + np.log(masses + 1e-320).sum(axis=1)), 1
-            )
-            error[possible[rows[part]]] = relative
-    value[np.isnan(box.high).any(axis=-1)] = np.nan
-    return Estimate(value, value * error)
+def run(rng: np.random.Generator, task: Task, points: int, goal: Goal) -> Sample:
+    """So many points for each row, in runs that take turns."""
+    weighting = task.weighting
+    count = len(task.rows)
+    dim = weighting.dim
+    # A first column picks the component.
+    sobol = sobol_integers(points // RUNS, 1 + dim + goal.needs_scores * weighting.spare)
+    shifts = rng.integers(2**32, size=(count, 1, RUNS, sobol.shape[1]), dtype=np.uint32)
+    kept = []
+    logs = []
+    for part in blocks(len(sobol), shifts.size):
+        uniforms = ((sobol[part, None] ^ shifts) + 0.5).reshape(count, -1, sobol.shape[1]) / 2**32
+        noise = special.ndtri(uniforms[..., 1:])
+        x = noise[..., :dim] = task.proposal.draw(uniforms[..., 0], noise[..., :dim])
+        log_weights = weighting(x if dim else x[:, :1])[0]
+        logs.append(log_weights - squares(x) / 2 - task.proposal.log_prob(x))
+        if part.start * RUNS < KEPT_POINTS:
+            kept.append(noise[:, : KEPT_POINTS - part.start * RUNS])
+    log_weights = np.concatenate(logs, axis=1)
+    by_run = shares_of(log_weights).reshape(count, -1, RUNS).sum(axis=1)
+    noise = np.concatenate(kept, axis=1)
+    log_mean = xp.logsumexp(log_weights) - np.log(points)
+    spread = _T_FACTOR * np.sqrt(RUNS) * by_run.std(axis=1, ddof=1)
+    size = effective_size(log_weights) if dim else np.full(count, np.inf)
+    unseen = task.unseen(noise[..., :dim], log_weights)
+
+    slack = 0 if goal.log_atol is None else np.exp(goal.log_atol[task.rows] - log_mean)
+    # Unseen mass takes its part of the tolerance, but no number of points would lessen it.
+    allowed = np.maximum(goal.rtol, slack) ** 2
+    allowed = np.maximum(allowed - unseen**2, allowed / 100)
+    shortfall = np.maximum(spread**2 / allowed, goal.least_size / np.maximum(size, 1))
+    is_nothing = (log_mean == -np.inf) | (slack > _NEGLIGIBLE)
+    unseen, shortfall = np.where(is_nothing, 0, [unseen, shortfall])
+    return Sample(noise, log_weights[:, :KEPT_POINTS], log_mean, spread, size, unseen, shortfall)
+
+
+def _refitted(rng: np.random.Generator, task: Task, sample: Sample, most_components: int) -> Task:
+    """With a proposal that is fitted to the sample, as in the cross-entropy method."""
+    dim = task.weighting.dim
+    x = sample.noise[..., :dim]
+    log_weights = sample.log_weights
+    log_weights = tempering(log_weights, _LEAST_SHARE_TO_FIT * x.shape[1])[:, None] * log_weights
+    components = components_for(float(effective_size(log_weights).min()), dim, most_components)
+    if x.shape[1] > _POINTS_TO_FIT:
+        x = np.take_along_axis(x, resampled(rng, log_weights, _POINTS_TO_FIT)[..., None], 1)
+        log_weights = np.zeros(x.shape[:2])
+    fit = cluster(rng, x, shares_of(log_weights), components).widened()
+    anchor = Mixture.standard(len(x), dim) if task.teams is None else task.teams.union
+    return task._replace(proposal=Mixture.blended([fit, anchor], [1 - _ANCHOR_SHARE, _ANCHOR_SHARE]))
+
+
+def improve(
+    rng: np.random.Generator, task: Task, sample: Sample, points: int, goal: Goal
+) -> Iterator[tuple[Task, Sample]]:
+    """From a `sample` of so many `points`: the rows in groups, as they meet the goal or run out of effort."""
+    is_done = (sample.shortfall <= 1) | (points >= goal.most_points)
+    if is_done.any():
+        yield task.only(is_done), sample.only(is_done)
+    growth = np.exp2(np.ceil(np.log2(np.clip(_MARGIN * sample.shortfall, 2, _GROWTH))))
+    sizes = np.where(is_done, 0, np.minimum(points * growth, goal.most_points)).astype(int)
+    for size in np.unique(sizes[~is_done]).tolist():
+        rows = np.flatnonzero(sizes == size)
+        is_simple = points < _SMALL_ROUND and task.teams is None
+        for part in row_blocks(len(rows), size, task.weighting):
+            own = task.only(rows[part])
+            own = _refitted(rng, own, sample.only(rows[part]), 1 if is_simple else _MOST_COMPONENTS)
+            yield from improve(rng, own, run(rng, own, size, goal), size, goal)
+
+
+def row_blocks(count: int, points: int, weighting: Weighting) -> list[slice]:
+    """Which rows to take together, with so many points each."""
+    return blocks(count, points * (weighting.variables + _MOST_COMPONENTS))

@@ -1,77 +1,57 @@
-"""Sequential Monte Carlo on a sampler's noise, for many rows of evidence at once. It runs on the host.
+"""Sequential Monte Carlo on the noise, for many independent populations at once. It runs on the host.
 
-The noise starts as its prior, a standard normal, and the evidence is tempered in. After each step, particles
-are resampled and then moved by Crank-Nicolson proposals around their own Gaussian fit, until they have
-forgotten their ancestors. In these coordinates the model's own dependence is already removed, so that fit is
-close.
+Particles start as draws from a proposal, and their weights are tempered in. After each step they are
+resampled, and then moved by Crank-Nicolson steps within the components of a mixture, until they have
+forgotten their ancestors (Del Moral, Doucet and Jasra; Cotter, Roberts, Stuart and White).
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
 import numpy as np
-from scipy import special
 
-from jaxcop.inference.evidence import SequentialSampler, rows_of, walk_rows
-from jaxcop.numerics.normal import ScoreInterval
+from jaxcop.core import xp
+from jaxcop.inference.mixture import Mixture, picked, squares
+from jaxcop.inference.weighting import Weighting, effective_size, resampled
 
-_MOST_STEPS, _MOST_MOVES = 60, 300
+_MOST_STEPS = 60
+_MOST_MOVES = 300
+# A step of tempering leaves this share of the particles effective.
+_SURVIVING_SHARE = 1 / 3
 # Particles move until their variance is at most this many times that of independent draws.
-_INFLATION_ON_THE_WAY, _INFLATION_AT_THE_END = 1.4, 1.08
+_INFLATION_ON_THE_WAY = 1.5
+# The share of moves that should be accepted.
+_ACCEPTANCE = 0.25
+# A jump draws one coordinate anew, evenly out to here.
+_JUMP_REACH = 7.0
 
-
-class Normal(NamedTuple):
-    """Batched normal distributions, by their means (..., 1, k), principal axes and spreads (..., 1, k)."""
-
-    mean: np.ndarray
-    axes: np.ndarray
-    spread: np.ndarray
-
-    @classmethod
-    def of(cls, x: np.ndarray) -> "Normal":
-        """Fitted to x of shape (..., n, k). Spreads that differ from the prior's by noise alone are set to
-        it.
-        """
-        mean, (n, k) = x.mean(axis=-2, keepdims=True), x.shape[-2:]
-        variances, axes = np.linalg.eigh((x - mean).mT @ (x - mean) / n)
-        spread, noise = np.sqrt(np.maximum(variances, 1e-14)), np.sqrt(2 * k / n)
-        return cls(mean, axes, np.where(np.abs(np.log(spread)) < noise, 1, spread)[..., None, :])
-
-    def whiten(self, x: np.ndarray) -> np.ndarray:
-        return (x - self.mean) @ self.axes / self.spread
-
-    def colour(self, white: np.ndarray) -> np.ndarray:
-        return self.mean + (white * self.spread) @ self.axes.mT
-
-    def log_prob(self, x: np.ndarray) -> np.ndarray:
-        """Up to the constant that all normals of this dimension share."""
-        return -_squares(self.whiten(x)) / 2 - np.log(self.spread).sum(axis=-1)
-
-
-def _squares(x: np.ndarray) -> np.ndarray:
-    return np.einsum("...k,...k->...", x, x)
-
-
-def effective_size(log_weights: Any) -> Any:
-    weights = np.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
-    return weights.sum(axis=-1) ** 2 / (weights**2).sum(axis=-1)
-
-
-def particles_for(sampler: SequentialSampler, n: int) -> int:
-    """Enough to fit a normal to each half of them."""
-    return 2 * max(-(-n // 2), 128, 12 * int(sampler.active.sum()))
+# For some of the populations and their particles: the mixture that guides their moves.
+type Guide = Callable[[np.ndarray, np.ndarray], Mixture]
 
 
 class Population:
-    """Particles of the active noise for each row of the box. A row that none can explain is `lost`."""
+    """So many particles for each row of a weighting, which end with at most the given `inflation`."""
 
     def __init__(
-        self, rng: np.random.Generator, sampler: SequentialSampler, box: ScoreInterval, size: int
+        self,
+        rng: np.random.Generator,
+        weighting: Weighting,
+        start: Mixture,
+        guide: Guide,
+        size: int,
+        inflation: float,
     ) -> None:
-        self.rng, self.sampler, self.box, m = rng, sampler, box, len(box.high)
-        self.x = rng.standard_normal((m, size, int(sampler.active.sum())))
-        self.log_weight = self._weigh(np.arange(m), self.x)
-        self.lost = ~np.isfinite(self.log_weight).any(axis=1)
-        self.temperature, self.inflation, self.stride = np.where(self.lost, 1.0, 0), np.ones(m), np.ones(m)
+        count = len(start.weights)
+        self.rng = rng
+        self.weighting = weighting
+        self.start = start
+        self.guide = guide
+        self.goal = inflation
+        self.x = start.draw(rng.random((count, size)), rng.standard_normal((count, size, weighting.dim)))
+        self.log_start, self.log_weight = self._weigh(np.arange(count), self.x)
+        self.is_lost = ~np.isfinite(self.log_weight).any(axis=1)
+        self.temperature = np.where(self.is_lost, 1.0, 0.0)
+        self.inflation = np.ones(count)
+        self.stride = np.ones(count)
         for _ in range(_MOST_STEPS):
             if not len(rows := np.flatnonzero(self.temperature < 1)):
                 break
@@ -79,73 +59,91 @@ class Population:
             self._move(rows)
 
     @property
-    def effective_size(self) -> np.ndarray:
-        return np.where(self.lost | (self.temperature < 1), 0, self.x.shape[1] / self.inflation)
+    def effective_share(self) -> np.ndarray:
+        """What a particle is worth, by how far it has forgotten its ancestors."""
+        return np.where(self.is_lost | (self.temperature < 1), 0, 1 / self.inflation)
 
-    def _weigh(self, rows: np.ndarray, x: np.ndarray) -> np.ndarray:
-        noise = np.zeros((*x.shape[:2], len(self.sampler.active)), self.box.high.dtype)
-        noise[..., self.sampler.active] = x
-        log_weight = np.asarray(walk_rows(self.sampler, rows_of(self.box, rows), noise, False)[0], float)
-        return np.where(np.isnan(log_weight), -np.inf, log_weight)
+    def jump(self) -> None:
+        """Try to change one coordinate of each particle by any amount, which can reach another mode."""
+        rows = np.flatnonzero(~self.is_lost)
+        x = self.x[rows]
+        column = self.rng.integers(x.shape[-1], size=(*x.shape[:2], 1))
+        could_return = np.abs(np.take_along_axis(x, column, -1)[..., 0]) < _JUMP_REACH
+        np.put_along_axis(x, column, self.rng.uniform(-_JUMP_REACH, _JUMP_REACH, column.shape), -1)
+        if len(rows):
+            self._accept(rows, x, np.where(could_return, 0, -np.inf))
+
+    def _weigh(self, rows: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log-density of the start, and the log of the target's over that."""
+        log_start = self.start.only(rows).log_prob(x)
+        return log_start, self.weighting.only(rows)(x)[0] - squares(x) / 2 - log_start
 
     def _heat(self, rows: np.ndarray) -> np.ndarray:
-        """Go as far as leaves an effective third of the live particles. Returns their log-weights."""
-        log_weight, left = self.log_weight[rows], 1 - self.temperature[rows]
-        wanted, log_step = np.isfinite(log_weight).sum(axis=1) / 3, np.full(len(rows), -16.0)
-        whole = effective_size(left[:, None] * log_weight) >= wanted
-        for halving in range(0 if whole.all() else 9):
-            enough = effective_size((left * np.exp(log_step))[:, None] * log_weight) >= wanted
-            log_step += np.where(enough, 8, -8) * 0.5**halving
-        step = np.where(whole, left, left * np.exp(log_step))
-        self.temperature[rows] = np.where(whole, 1, self.temperature[rows] + step)
-        return step[:, None] * log_weight
+        """Go as far as leaves enough of the live particles. Returns their log-weights."""
+        log_weight = self.log_weight[rows]
+        left = 1 - self.temperature[rows]
+        power = tempering(left[:, None] * log_weight, _SURVIVING_SHARE * np.isfinite(log_weight).sum(axis=1))
+        self.temperature[rows] = np.where(power == 1, 1, self.temperature[rows] + power * left)
+        return (power * left)[:, None] * log_weight
 
     def _resample(self, rows: np.ndarray, log_weights: np.ndarray) -> None:
-        """Systematically. Copies stay side by side, so each half knows little of the other."""
         size = log_weights.shape[1]
-        ends = np.floor(
-            size * special.softmax(log_weights, axis=1).cumsum(axis=1) + self.rng.random((len(rows), 1))
-        )
-        ends[:, -1] = size
-        copies = np.diff(np.minimum(ends, size).astype(int), prepend=0)
-        chosen = np.repeat(np.arange(copies.size), copies.ravel()).reshape(copies.shape)
-        self.x[rows] = self.x[rows].reshape(copies.size, -1)[chosen]
-        self.log_weight[rows] = self.log_weight[rows].ravel()[chosen]
+        chosen = rows[:, None], resampled(self.rng, log_weights, size)
+        for part in (self.x, self.log_start, self.log_weight):
+            part[rows] = part[chosen]
         self.inflation[rows] *= size / effective_size(log_weights)
 
     def _move(self, rows: np.ndarray) -> None:
         def traits(rows: np.ndarray) -> np.ndarray:
             return np.concatenate([self.x[rows], self.log_weight[rows, :, None]], axis=-1)
 
-        start, excess = traits(rows), self.inflation[rows] - 1
+        start = traits(rows)
+        excess = self.inflation[rows] - 1
         for _ in range(_MOST_MOVES):
-            self._metropolis(rows)
+            self._step(rows)
             now = traits(rows)
             memory = 1 - np.mean((now - start) ** 2, axis=1) / (now.var(axis=1) + start.var(axis=1) + 1e-300)
             memory[:, -1] *= start[..., -1].std(axis=1) > 1e-3  # A flat weight has nothing to forget.
             self.inflation[rows] = 1 + excess * np.clip(memory.max(axis=1), 0, 1) ** 2
-            goal = np.where(self.temperature[rows] < 1, _INFLATION_ON_THE_WAY, _INFLATION_AT_THE_END)
+            goal = np.where(self.temperature[rows] < 1, max(_INFLATION_ON_THE_WAY, self.goal), self.goal)
             if not (going := self.inflation[rows] > goal).any():
                 return
-            rows, start, excess = rows[going], start[going], excess[going]
+            rows = rows[going]
+            start = start[going]
+            excess = excess[going]
 
-    def _metropolis(self, rows: np.ndarray) -> None:
-        x, old = self.x[rows].reshape(len(rows), 2, -1, self.x.shape[-1]), self.log_weight[rows]
-        # Each half's proposal is fitted to the other half: fitted to itself, it would bias the chain.
-        fit = Normal.of(x[:, ::-1])
-        white, shape = fit.whiten(x), (*x.shape[:-1], 1)
+    def _step(self, rows: np.ndarray) -> None:
+        """A move that leaves the guide as it is: within a particle's component, or at full stride to any."""
+        x = self.x[rows]
+        guide = self.guide(rows, x)
+        terms = guide.log_terms(x)
+        log_guide = xp.logsumexp(terms, axis=1)
         # Strides of many lengths, since one population can hold both broad and narrow regions.
-        stride = np.minimum(
-            self.stride[rows, None, None, None] * np.exp(self.rng.uniform(-0.5, 1.5, shape)), 1
-        )
-        moved = np.sqrt(1 - stride**2) * white + stride * self.rng.standard_normal(x.shape)
-        proposed = fit.colour(moved)
-        prior = (_squares(x) - _squares(proposed) + _squares(moved) - _squares(white)).reshape(old.shape) / 2
-        proposed = proposed.reshape(*old.shape, -1)
-        new = self._weigh(rows, proposed)
-        accepted = self.temperature[rows, None] * (new - old) + prior > -self.rng.standard_exponential(
-            old.shape
-        )
+        stride = np.minimum(self.stride[rows, None] * np.exp(self.rng.uniform(-0.5, 1.5, x.shape[:2])), 1)
+        chances = np.where(stride[:, None] == 1, guide.weights[..., None], np.exp(terms - log_guide[:, None]))
+        component = picked(chances, self.rng.random(stride.shape))
+        white = np.sqrt(1 - stride**2)[..., None] * guide.whiten(component, x)
+        proposed = guide.colour(component, white + stride[..., None] * self.rng.standard_normal(x.shape))
+        accepted = self._accept(rows, proposed, log_guide - guide.log_prob(proposed))
+        self.stride[rows] = np.minimum(self.stride[rows] * np.exp(2.5 * (accepted - _ACCEPTANCE)), 2)
+
+    def _accept(self, rows: np.ndarray, proposed: np.ndarray, log_reversal: np.ndarray) -> np.ndarray:
+        """Metropolis and Hastings's rule. Returns the share of each population that moved."""
+        log_start, log_weight = self._weigh(rows, proposed)
+        gain = log_start - self.log_start[rows]
+        gain += self.temperature[rows, None] * (log_weight - self.log_weight[rows])
+        accepted = gain + log_reversal > -self.rng.standard_exponential(gain.shape)
         self.x[rows] = np.where(accepted[..., None], proposed, self.x[rows])
-        self.log_weight[rows] = np.where(accepted, new, old)
-        self.stride[rows] = np.minimum(self.stride[rows] * np.exp(2.5 * (accepted.mean(axis=1) - 0.25)), 2)
+        self.log_start[rows] = np.where(accepted, log_start, self.log_start[rows])
+        self.log_weight[rows] = np.where(accepted, log_weight, self.log_weight[rows])
+        return accepted.mean(axis=1)
+
+
+def tempering(log_weights: np.ndarray, wanted: np.ndarray | float) -> np.ndarray:
+    """For each row, about the greatest power of the weights, up to 1, that leaves the `wanted` effective size."""
+    is_whole = effective_size(log_weights) >= wanted
+    log_power = np.full(len(log_weights), -16.0)
+    for halving in range(0 if is_whole.all() else 9):
+        enough = effective_size(np.exp(log_power)[:, None] * log_weights) >= wanted
+        log_power += np.where(enough, 8, -8) * 0.5**halving
+    return np.where(is_whole, 1, np.exp(log_power))

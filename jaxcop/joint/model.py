@@ -25,11 +25,11 @@ from jaxcop.execution.maps import map_values
 from jaxcop.execution.memory import sample_shape
 from jaxcop.execution.noise import SamplingMethod, draw_noise
 from jaxcop.fitting.ranking import Candidate, Ranking
-from jaxcop.inference.conditional import Multivariate, clipped
-from jaxcop.inference.evidence import GIVEN, INTERVAL, SequentialSampler
-from jaxcop.inference.importance import Estimate
-from jaxcop.inference.regression import Along
-from jaxcop.joint import prediction, stacking
+from jaxcop.inference.conditional import CDF_RTOL, Multivariate, clipped, reliable_value
+from jaxcop.inference.evidence import INTERVAL, Conditionable, Modes
+from jaxcop.inference.probability import Estimate
+from jaxcop.joint import imputation, prediction, stacking
+from jaxcop.joint.prediction import Along
 from jaxcop.joint.report import Report, summarise
 from jaxcop.margins import Custom, Margin, Shifted
 from jaxcop.margins.base import SCORES
@@ -121,9 +121,13 @@ class Joint(Multivariate):
     def num_params(self) -> float:
         return sum(part.num_params for part in (*self.parts, self.copula))
 
-    def log_prob(self, data: Any) -> Array:
-        """The log-density, which counts atoms by their probability; NaN for a row with a missing value."""
-        return _as_result(self._density(self._encode(data)))
+    def log_prob(self, data: Any, *, integrate_missing: bool = False) -> Array:
+        """The log-density, which counts atoms by their probability.
+
+        A row with a missing value gives NaN or, with `integrate_missing`, the log-density of its other values.
+        """
+        rows = self._encode(data)
+        return _as_result(self._density_with_gaps(rows) if integrate_missing else self._density(rows))
 
     def sample(self, key: Array, n: int, *, method: SamplingMethod = "random", as_array: bool = False) -> Any:
         """n rows: a frame like that of the fit, if it was one and unless `as_array`; otherwise an array."""
@@ -143,12 +147,16 @@ class Joint(Multivariate):
             (high, low) if is_normal(scale) else (map_values(normal.cdf, high), map_values(normal.cdf, low))
         )
 
-    def cdf(self, data: Any) -> Array:
-        """P(X <= x), by quasi-Monte Carlo with a fixed key. `cdf_estimate` adds the standard error."""
-        return _as_result(self.cdf_estimate(data).value)
+    def cdf(self, data: Any, *, rtol: float = CDF_RTOL) -> Array:
+        """P(X <= x): exact where the copula has a closed form, and otherwise `probability` with a fixed key.
 
-    def cdf_estimate(self, data: Any) -> Estimate:
-        return self._cdf_estimate(stacking.by_column(SCORES, self.parts, self._encode(data))[1])
+        Under `jit` it is NaN where `cdf_estimate` is not `reliable`.
+        """
+        return reliable_value(self.cdf_estimate(data, rtol=rtol))
+
+    def cdf_estimate(self, data: Any, *, rtol: float = CDF_RTOL) -> Estimate:
+        """`cdf`, with its standard error."""
+        return self._cdf_estimate(stacking.by_column(SCORES, self.parts, self._encode(data))[1], rtol)
 
     def predict(self, data: Any, target: Hashable) -> Any:
         """The mean of `target` given the other columns of `data`. Missing values are integrated out."""
@@ -167,7 +175,7 @@ class Joint(Multivariate):
         j = self._index(target)
         if prediction.classes(self.parts[j]) is None:
             self.classes(target)
-        return _as_result(prediction.answer(self, self._encode(data, [j]), j, lambda found: found.cells.mass))
+        return _as_result(prediction.answer(self, self._encode(data, [j]), j, lambda _, cells: cells.mass))
 
     def classes(self, target: Hashable) -> list[Any]:
         """The values that a categorical or ordinal column takes."""
@@ -195,7 +203,7 @@ class Joint(Multivariate):
         median, or its likeliest category.
         """
         rows = self._encode(data)
-        filled = prediction.fill(self, rows.reshape(-1, self.dim), None if key is None else as_key(key))
+        filled = imputation.fill(self, rows.reshape(-1, self.dim), None if key is None else as_key(key))
         if not (source := Source(data)).named:
             known = as_numbers(data, "data")
             gaps = np.isnan(known)
@@ -328,12 +336,20 @@ class Joint(Multivariate):
         dependence = self.copula._density(intervals, self._discrete)
         return log_probs.sum(axis=-1) + to_host(dependence)
 
-    def _sequential_sampler(self, modes: tuple[int, ...], widths: np.ndarray) -> SequentialSampler:
-        if not isinstance(self.copula, Vine):
-            modes = tuple(
-                INTERVAL if mode == GIVEN and j in self._discrete else mode for j, mode in enumerate(modes)
-            )
-        return self._sampler()._sequential_sampler(modes, widths)
+    def _density_with_gaps(self, rows: Any) -> np.ndarray:
+        self._require_one_member("integrate_missing")
+        log_probs, intervals = self._read(rows)
+        dependence = self._sampler()._density_with_gaps(intervals, self._discrete)
+        return np.where(np.isnan(rows), 0, log_probs).sum(axis=-1) + dependence
+
+    def _conditionable(self, modes: Modes) -> tuple[Conditionable, Modes]:
+        return self._sampler()._given_atoms(modes, self._discrete)
+
+    def _name(self, j: int) -> Any:
+        return self.names[j]
+
+    def _log_margin(self, j: int, value: Any) -> Any:
+        return stacking.read([self.parts[j]], self.parts[j]._to_working(value)[..., None])[0][..., 0]
 
     def _index(self, name: Any) -> int:
         return self.schema.index(name)
@@ -386,14 +402,15 @@ class Joint(Multivariate):
             return queries.full_conditional(self._sampler(), rows, target)
         own = np.arange(self.dim) == target
 
-        def log_density(which: Any, intervals: ScoreInterval) -> Any:
+        def along(which: Any, intervals: ScoreInterval) -> tuple[Any, Any]:
             ends = (
                 xp.where(own, end[..., None], others[which][..., None, :])
                 for end, others in zip(intervals, rows, strict=True)
             )
-            return to_host(self.copula._density(ScoreInterval(*ends), self._discrete))
+            log_density = to_host(self.copula._density(ScoreInterval(*ends), self._discrete))
+            return log_density, log_density[..., None][..., :0]
 
-        return log_density
+        return along
 
     def _free(self, grids: bool) -> Any:
         return free_parts((self.parts, self.copula), grids)

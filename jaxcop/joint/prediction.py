@@ -1,46 +1,45 @@
-"""Regression and imputation on a joint model."""
+"""Regression on a joint model: the distribution of one column, given the others."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_host
-from jaxcop.core.inputs import violated
 from jaxcop.core.precision import float_type, to_working_dtype
 from jaxcop.core.primitives import read
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import map_values
 from jaxcop.execution.memory import blocks
-from jaxcop.inference import importance, regression
-from jaxcop.inference.conditional import scores
-from jaxcop.inference.evidence import FREE, GIVEN, by_pattern, rows_of
-from jaxcop.inference.regression import NODES, Along, Cells
-from jaxcop.inference.smc import effective_size
+from jaxcop.execution.on_numpy import quietly
+from jaxcop.execution.progress import progress_bar
+from jaxcop.inference import draws, lines
+from jaxcop.inference.evidence import GIVEN, Evidence, rows_of
+from jaxcop.inference.lines import Cells
+from jaxcop.inference.weighting import resampled
 from jaxcop.joint import stacking
 from jaxcop.margins import Margin
 from jaxcop.margins.base import SCORES, VALUES
 from jaxcop.numerics import normal, random
 from jaxcop.numerics.normal import ScoreInterval
 from jaxcop.numerics.random import host_generator
-from jaxcop.numerics.sampling import fixed_points
 
 if TYPE_CHECKING:
     from jaxcop.joint.model import Joint
 
-# Missing features are integrated out on so many points.
-_COMPLETIONS = 256
+# Missing features are integrated out on weighted draws of this effective size. A discrete target's chances
+# are averaged over so many of them.
+_EFFECTIVE_DRAWS = 1024
+_COMPLETIONS = 512
 # A discrete target is cut at these scores' atoms, and a continuous one's quantiles are tabulated on these.
-_CUTS, _TABLE = np.linspace(-5, 5, 128), np.linspace(-12, 12, 4096)
+_CUTS = np.linspace(-5, 5, 128)
+_TABLE = np.linspace(-12, 12, 4096)
 
-
-class Answer(NamedTuple):
-    """The target's distribution for some `rows` of the data."""
-
-    rows: Any
-    cells: Cells
-    along: Along
+# For some rows, and intervals (rows, n) of the target: the log-density up to a constant, and the residuals.
+type Along = Callable[[Any, ScoreInterval], tuple[Any, Any]]
+# From the numbers of some rows and the target's distribution in each: an answer for each.
+type Reader = Callable[[Any, Cells], Any]
 
 
 def _on(margin: Margin, formula: Formula, values: Any) -> Any:
@@ -55,7 +54,7 @@ def classes(margin: Margin) -> Any:
     return plain.values if plain.family == "categorical" else None
 
 
-def _edges(margin: Margin) -> Any:
+def edges_of(margin: Margin) -> Any:
     """Scores between which a discrete margin has one atom, a few narrow ones, or a short stretch."""
     values = classes(margin)
     low, high = _on(margin, SCORES, _on(margin, VALUES, _CUTS) if values is None else values)
@@ -70,77 +69,116 @@ def _edges(margin: Margin) -> Any:
     return np.unique(edges) if values is None and not is_traced(edges) else edges
 
 
-def _completions(model: "Joint", box: ScoreInterval, target: int) -> tuple[ScoreInterval, np.ndarray]:
-    """For each row with gaps: weighted complete rows, on fixed points."""
-    modes = tuple(FREE if j == target else GIVEN for j in range(model.dim))
-    z = np.empty((len(box.high), _COMPLETIONS, model.dim), float_type())
-    log_weights, points = np.empty(z.shape[:2]), fixed_points(_COMPLETIONS, model.dim)
-    for rows, group, sampler in by_pattern(model, box, modes):
-        proposal = importance.proposal(host_generator(random.fixed_key()), sampler, group)
-        log_weights[rows], z[rows] = importance.weighted(sampler, group, proposal, points, True)
-    # Where a normal proposal is far off, particles do better.
-    if len(poor := np.flatnonzero(~(effective_size(log_weights) > _COMPLETIONS / 8))):
-        z[poor], log_weights[poor] = (
-            scores(random.fixed_key(), model, rows_of(box, poor), modes, _COMPLETIONS)[0],
-            0,
-        )
-    low, high = z, z.copy()
+def _given_all(model: "Joint", box: ScoreInterval, target: int) -> Along:
+    blanket = model._markov_blanket(target)
+    return model._full_conditional(ScoreInterval(*(xp.where(blanket, end, 0) for end in box)), target)
+
+
+def _on_atoms(along: Along, edges: Any) -> Cells:
+    """For a discrete target. Each cell's probability is exact, so no ridge can be lost."""
+    between = ScoreInterval(edges[:-1], edges[1:])
+    log_widths = xp.where(between.low < between.high, to_host(map_values(normal.log_mass, between)), -np.inf)
+    logs = along(slice(None), rows_of(between, None))[0] + log_widths
+    log_total = xp.logsumexp(logs)
+    mass = xp.exp(logs - xp.where(log_total == -np.inf, 0, log_total)[:, None])
+    return Cells(xp.clip(edges, -9, 9)[None], mass, log_total)
+
+
+def _on_complete_rows(model: "Joint", box: ScoreInterval, target: int) -> Iterator[tuple[Any, Cells, Any]]:
+    """Groups of rows, the target's distribution in each, and whether its quadrature met the tolerance."""
+    along = _given_all(model, box, target)
+    count = len(box.high)
+    if (margin := stacking.unshifted(model.parts[target])).discrete:
+        yield np.arange(count), _on_atoms(along, edges_of(margin)), np.ones(count, bool)
+        return
+
+    def integrand(rows: Any, z: Any) -> tuple[Any, Any]:
+        log_density, residuals = along(rows, ScoreInterval(z, z))
+        return log_density - z * z / 2 - normal.LOG_SQRT_2PI, residuals
+
+    for found, holds in lines.resolve(integrand, count, lines.FINE):
+        yield found.rows, found.cells(), holds
+
+
+def _with_atoms(model: "Joint", known: ScoreInterval, z: np.ndarray) -> ScoreInterval:
+    """Rows of evidence (m, d), completed by drawn scores (m, n, d) or the atoms around them."""
+    low = z.copy()
+    high = z.copy()
     if discrete := list(model._discrete):
         margins = [model.parts[j] for j in discrete]
         low[..., discrete], high[..., discrete] = stacking.read(
             margins, stacking.values(margins, z[..., discrete])
         )[1]
-    rows = ScoreInterval(
-        *(
-            np.where(np.isnan(known[:, None]), drawn, known[:, None])
-            for known, drawn in zip(box, (low, high), strict=True)
-        )
-    )
-    return rows, log_weights - xp.logsumexp(log_weights)[:, None]
+    ends = zip(rows_of(known, np.s_[:, None]), (low, high), strict=True)
+    return ScoreInterval(*(np.where(np.isnan(own), drawn, own).reshape(-1, model.dim) for own, drawn in ends))
 
 
-def answer(model: "Joint", rows: Any, target: int, question: Callable[[Answer], Any]) -> Any:
-    """Put a `question` to the target's distribution given each of the encoded rows."""
-    if model.batch_shape:
-        raise ValueError("Parameters that vary by row cannot predict. Use jax.vmap over the models.")
-    margin, flat = stacking.unshifted(model.parts[target]), rows.reshape(-1, model.dim)
-    box, blanket = model._read(flat)[1], model._markov_blanket(target)
-    edges = _edges(margin) if margin.discrete else None
-    log_widths = (
-        None
-        if edges is None
-        else xp.where(
-            edges[:-1] < edges[1:], map_values(normal.log_mass, ScoreInterval(edges[:-1], edges[1:])), -np.inf
-        )
-    )
+def _on_rows_with_gaps(
+    model: "Joint", box: ScoreInterval, holed: np.ndarray, target: int, keep: Callable[[Any, Cells], None]
+) -> None:
+    """From joint draws of the target and the missing features."""
+    rng = host_generator(random.fixed_key())
+    margin = stacking.unshifted(model.parts[target])
+    box = ScoreInterval(*(np.where(np.arange(model.dim) == target, np.nan, end) for end in box))
 
-    def ask(which: Any, complete: ScoreInterval, log_weights: Any) -> Any:
-        along = model._full_conditional(
-            ScoreInterval(*(xp.where(blanket, end, 0) for end in complete)), target
-        )
-        if edges is None:
-            cells = regression.on_nodes(along, log_weights)
-        else:
-            cells = regression.on_intervals(along, log_weights, edges, log_widths)
-        possible = cells.mass.sum(axis=1) > 0.5
-        if violated(np.logical_not, possible):
-            row = np.arange(len(flat))[which][possible.argmin()]
-            raise ValueError(f"The features in row {row} are impossible under this model.")
-        return question(Answer(which, cells, along))
+    def on_draws(rows: np.ndarray, z: np.ndarray, shares: np.ndarray) -> None:
+        if not margin.discrete:
+            keep(rows, Cells.of_draws(z[..., target], shares))
+            return
+        # The mean of exact chances given the features gives a rare class its due, which a count would not.
+        edges = edges_of(margin)
+        z = np.take_along_axis(z, resampled(rng, np.log(shares), _COMPLETIONS)[..., None], 1)
+        for part in blocks(len(rows), _COMPLETIONS * len(edges) * model.dim):
+            completed = _with_atoms(model, rows_of(box, rows[part]), z[part])
+            cells = _on_atoms(_given_all(model, completed, target), edges)
+            mass = cells.mass.reshape(-1, _COMPLETIONS, len(edges) - 1).mean(axis=1)
+            keep(rows[part], Cells(cells.edges, mass, np.zeros(len(mass))))
 
-    def ask_complete(which: Any) -> Any:
-        return ask(which, rows_of(box, (which, None)), np.zeros((len(box.high[which]), 1), float_type()))
+    copula, modes = model._conditionable((GIVEN,) * model.dim)
+    draws.summarise(rng, Evidence(copula, box, modes, holed), _EFFECTIVE_DRAWS, on_draws)
 
+
+def _has_gaps(model: "Joint", box: ScoreInterval, target: int) -> np.ndarray:
+    return np.isnan(box.high[:, model._markov_blanket(target)]).any(axis=1)
+
+
+def answer(model: "Joint", rows: Any, target: int, reader: Reader) -> Any:
+    """What the `reader` makes of the target's distribution, given each of the encoded rows."""
+    model._require_one_member("Prediction")
+    box = model._read(rows.reshape(-1, model.dim))[1]
     if is_traced(model, box):
-        result = ask_complete(slice(None))
-    else:
-        gaps, size = np.isnan(box.high[:, blanket]).any(axis=1), 2 * NODES * (2 + int(blanket.sum()))
-        whole, holed = np.flatnonzero(~gaps), np.flatnonzero(gaps)
-        parts = [ask_complete(whole[part]) for part in blocks(len(whole) + (not len(gaps)), size)]
-        for part in blocks(len(holed), size * _COMPLETIONS):
-            parts.append(ask(holed[part], *_completions(model, rows_of(box, holed[part]), target)))
-        result = np.concatenate(parts)[np.argsort(np.r_[whole, holed])]
-    return result.reshape((*rows.shape[:-1], *result.shape[1:]))
+        ((which, cells, holds),) = _on_complete_rows(model, box, target)
+        result = reader(which, cells)
+        result = xp.where(holds.reshape(-1, *[1] * (result.ndim - 1)), result, np.nan)
+        return result.reshape((*rows.shape[:-1], *result.shape[1:]))
+
+    parts: list[tuple[np.ndarray, np.ndarray]] = []
+    has_gaps = _has_gaps(model, box, target)
+    whole = np.flatnonzero(~has_gaps)
+    row_size = 4 * lines.FINE.nodes * (2 + int(model._markov_blanket(target).sum()))
+    with progress_bar(len(has_gaps), "row") as advance, quietly():
+
+        def keep(which: np.ndarray, cells: Cells) -> None:
+            parts.append((which, reader(which, cells)))
+            advance(len(which))
+
+        # With no rows at all, one empty block gives the result its shape.
+        for part in blocks(len(whole) + (not len(has_gaps)), row_size):
+            for found, cells, holds in _on_complete_rows(model, rows_of(box, whole[part]), target):
+                _check(whole[part][found], cells, holds)
+                keep(whole[part][found], cells)
+        _on_rows_with_gaps(model, box, np.flatnonzero(has_gaps), target, keep)
+    order, result = map(np.concatenate, zip(*parts, strict=True))
+    return result[order.argsort()].reshape((*rows.shape[:-1], *result.shape[1:]))
+
+
+def _check(rows: np.ndarray, cells: Cells, holds: np.ndarray) -> None:
+    for row in rows[~(cells.log_total > -normal.max_score())][:1]:
+        raise ValueError(f"The features in row {row} are impossible under this model.")
+    for row in rows[~holds][:1]:
+        raise ValueError(
+            f"The target's distribution in row {row} is too rough to integrate. Check that row's features."
+        )
 
 
 def mean(model: "Joint", rows: Any, target: int) -> Any:
@@ -149,8 +187,8 @@ def mean(model: "Joint", rows: Any, target: int) -> Any:
         raise ValueError(f"column {column.name!r} holds categories, which have no mean. Use predict_proba.")
     table = None if margin.discrete else _on(margin, VALUES, _TABLE)
 
-    def question(found: Answer) -> Any:
-        edges, mass, _ = found.cells
+    def reader(_: Any, cells: Cells) -> Any:
+        edges, mass = cells[:2]
         if table is None:
             middles = map_values(
                 normal.within, ScoreInterval(edges[0, :-1], edges[0, 1:]), np.zeros((), edges.dtype)
@@ -164,7 +202,7 @@ def mean(model: "Joint", rows: Any, target: int) -> Any:
         below = xp.nan_to_num(place).astype(np.int32)
         return xp.sum(mass * (read(table, below) + (place - below) * read(xp.diff(table), below)), axis=1)
 
-    return answer(model, rows, target, question)
+    return answer(model, rows, target, reader)
 
 
 def quantiles(model: "Joint", rows: Any, target: int, q: Any) -> Any:
@@ -174,7 +212,7 @@ def quantiles(model: "Joint", rows: Any, target: int, q: Any) -> Any:
             f"column {column.name!r} holds categories in no order, so no quantiles. Use predict_proba."
         )
     order = q.argsort()
-    values = _on(margin, VALUES, answer(model, rows, target, lambda found: found.cells.quantiles(q[order])))
+    values = _on(margin, VALUES, answer(model, rows, target, lambda _, cells: cells.quantiles(q[order])))
     # A margin's quantile function can fall by a rounding error.
     return column.as_numbers(xp.cummax(values, axis=values.ndim - 1)[..., order.argsort()])
 
@@ -182,35 +220,22 @@ def quantiles(model: "Joint", rows: Any, target: int, q: Any) -> Any:
 def cdf(model: "Joint", rows: Any, target: int) -> Any:
     margin = stacking.unshifted(model.parts[target])
     z = _on(margin, SCORES, rows[..., target].ravel())[1]
-    return answer(model, rows, target, lambda found: found.cells.cdf(z[found.rows]))
+    return answer(model, rows, target, lambda which, cells: cells.cdf(z[which]))
 
 
 def log_prob(model: "Joint", rows: Any, target: int) -> Any:
-    own, intervals = stacking.read([model.parts[target]], rows[..., target].reshape(-1, 1))
-
-    def question(found: Answer) -> Any:
-        logs = found.along(slice(None), rows_of(intervals, (found.rows, None)))[..., 0]
-        return own[found.rows, 0] + xp.logsumexp(logs + found.cells.log_scale)
-
-    return answer(model, rows, target, question)
-
-
-def fill(model: "Joint", rows: np.ndarray, key: Any) -> np.ndarray:
-    """Encoded rows for the gaps: one draw with a key, and otherwise medians, or modes of unordered
-    categories.
-    """
-    holed, filled = np.flatnonzero(np.isnan(rows).any(axis=1)), rows.copy()
-    box, modes = rows_of(model._read(rows)[1], holed), (GIVEN,) * model.dim
-    if key is not None:
-        filled[holed] = stacking.values(model.parts, scores(key, model, box, modes, 1)[0][:, 0])
-        return filled
-    for j in np.flatnonzero(np.isnan(rows).any(axis=0)).tolist():
-        gaps = np.flatnonzero(np.isnan(rows[:, j]))
-        margin = stacking.unshifted(model.parts[j])
-        if model.schema.columns[j].type == "categorical":
-            chances = answer(model, rows[gaps], j, lambda found: found.cells.mass)
-            filled[gaps, j] = np.asarray(classes(margin))[chances.argmax(axis=1)]
-        else:
-            medians = answer(model, rows[gaps], j, lambda found: found.cells.quantiles(np.array([0.5]))[:, 0])
-            filled[gaps, j] = _on(margin, VALUES, medians)
-    return filled
+    """The density of a row over that of its features."""
+    flat = rows.reshape(-1, model.dim)
+    log_margins, box = model._read(flat)
+    own = rows_of(box, np.s_[:, target, None])
+    result = log_margins[:, target] + _given_all(model, box, target)(slice(None), own)[0][:, 0]
+    if is_traced(result):
+        return (result - answer(model, flat, target, lambda _, cells: cells.log_total)).reshape(
+            rows.shape[:-1]
+        )
+    has_gaps = _has_gaps(model, box, target)
+    result[~has_gaps] -= answer(model, flat[~has_gaps], target, lambda _, cells: cells.log_total)
+    if len(holed := np.flatnonzero(has_gaps & ~np.isnan(flat[:, target]))):
+        features = np.where(np.arange(model.dim) == target, np.nan, flat[holed])
+        result[holed] = model._density_with_gaps(flat[holed]) - model._density_with_gaps(features)
+    return result.reshape(rows.shape[:-1])

@@ -40,6 +40,12 @@ def sobol_points(n: int, dim: int) -> np.ndarray:
     return (_sobol(n, dim) * 2.0 ** (8 * unsigned.itemsize)).astype(unsigned)
 
 
+@functools.lru_cache(maxsize=32)
+def sobol_integers(n: int, dim: int) -> np.ndarray:
+    """A scrambled Sobol sequence as 32-bit integers, for work on the host."""
+    return (_sobol(n, dim) * 2.0**32).astype(np.uint32)
+
+
 @functools.lru_cache(maxsize=4)
 def fixed_points(n: int, dim: int) -> np.ndarray:
     """Scores for an integral that takes no key: n Sobol points, each moved to the middle of its strip."""

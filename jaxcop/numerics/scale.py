@@ -60,3 +60,9 @@ def checked_intervals(u: Any, lower: Any, width: int | None, scale: Scale) -> Sc
         return xp.where(low <= high, xp.clip(ends, -far, far), np.nan).astype(float_type())
 
     return ScoreInterval(scores(low, 0, -far), scores(high, 1, far))
+
+
+def upper_scores(u: Any, width: int, scale: Scale) -> Any:
+    """Users' copula-scale rows as the scores of upper limits, among which 1 is infinite."""
+    scores = checked_intervals(u, u, width, scale).high
+    return scores if is_normal(scale) else xp.where(as_rows(u, width, "u") == 1, normal.max_score(), scores)

@@ -12,25 +12,24 @@ from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_device, to_host
 from jaxcop.core.inputs import Scale, as_choice, as_key, is_normal
 from jaxcop.core.module import static
-from jaxcop.core.precision import to_working_dtype
 from jaxcop.core.tables import Summary
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import map_values, run
 from jaxcop.execution.memory import sample_shape
 from jaxcop.execution.noise import SamplingMethod, random_noise, sobol_noise
 from jaxcop.execution.sharding import checked_shards
-from jaxcop.inference.conditional import Multivariate
-from jaxcop.inference.evidence import INTERVAL, SequentialSampler
-from jaxcop.inference.importance import Estimate
+from jaxcop.inference.conditional import CDF_RTOL, Multivariate, reliable_value
+from jaxcop.inference.evidence import GIVEN, INTERVAL, Conditionable, Modes, Output, SequentialSampler
+from jaxcop.inference.probability import Estimate, with_gaps_integrated
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import ScoreInterval
-from jaxcop.numerics.scale import checked_intervals
+from jaxcop.numerics.scale import checked_intervals, upper_scores
 from jaxcop.pairs import Independence, PairCopula
 from jaxcop.vine import queries
-from jaxcop.vine.atoms import Atoms
+from jaxcop.vine.atoms import Atoms, observed_atoms
 from jaxcop.vine.engine import drivers
 from jaxcop.vine.engine.machine import Rows
-from jaxcop.vine.engine.tasks import Job, Walk
+from jaxcop.vine.engine.tasks import Job, Locate, Walk, is_weighted
 from jaxcop.vine.layout import Layout, stack_pairs
 from jaxcop.vine.structure import Structure, as_structure
 from jaxcop.vine.summary import describe
@@ -99,13 +98,26 @@ class Vine(Multivariate):
         """All pair copulas, as the constructor takes them."""
         return [[self.pair(t, e) for e in range(self.dim - 1 - t)] for t in range(self.num_trees)]
 
-    def log_prob(self, u: ArrayLike, lower: ArrayLike | None = None, *, scale: Scale = "uniform") -> Array:
-        """The log-density; NaN for a row with a missing value.
+    def log_prob(
+        self,
+        u: ArrayLike,
+        lower: ArrayLike | None = None,
+        *,
+        scale: Scale = "uniform",
+        integrate_missing: bool = False,
+    ) -> Array:
+        """The log-density. A row with a missing value gives NaN or, with `integrate_missing`, that of the rest.
 
         `lower` holds the left limits F(x-), which equal `u` where a variable is continuous. The density is
         then the probability over the atoms' widths.
         """
-        return to_device(self._transform("log_prob", u, scale, lower))
+        if not integrate_missing:
+            return to_device(self._transform("log_prob", u, scale, lower))
+        if lower is None:
+            self._require_points()
+        rows = checked_intervals(u, u if lower is None else lower, self.dim, scale)
+        vine = self if is_traced(rows) else self._with_atoms_of(rows)
+        return to_device(vine._density_with_gaps(rows, vine.discrete))
 
     def rosenblatt(
         self,
@@ -149,12 +161,16 @@ class Vine(Multivariate):
             source = Rows(scores.reshape(n, *[1] * len(self.batch_shape), self.dim), True)
         return to_device(self._run("inverse", source, shape, is_normal(scale)))
 
-    def cdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
-        """P(U <= u), by quasi-Monte Carlo with a fixed key. `cdf_estimate` adds the standard error."""
-        return to_device(to_working_dtype(self.cdf_estimate(u, scale=scale).value))
+    def cdf(self, u: ArrayLike, *, scale: Scale = "uniform", rtol: float = CDF_RTOL) -> Array:
+        """P(U <= u): exact for margins and pairs, and otherwise `probability` with a fixed key.
 
-    def cdf_estimate(self, u: ArrayLike, *, scale: Scale = "uniform") -> Estimate:
-        return self._cdf_estimate(checked_intervals(u, u, self.dim, scale).high)
+        Under `jit` it is NaN where `cdf_estimate` is not `reliable`.
+        """
+        return reliable_value(self.cdf_estimate(u, scale=scale, rtol=rtol))
+
+    def cdf_estimate(self, u: ArrayLike, *, scale: Scale = "uniform", rtol: float = CDF_RTOL) -> Estimate:
+        """`cdf`, with its standard error."""
+        return self._cdf_estimate(upper_scores(u, self.dim, scale), rtol)
 
     def summary(self, max_edges: int | None = 40) -> Summary:
         """Text with the families and a table of the first `max_edges` dependent edges; None lists all."""
@@ -206,8 +222,29 @@ class Vine(Multivariate):
     def _density(self, rows: ScoreInterval, discrete: Sequence[int]) -> Array:
         return self._on_intervals("log_prob", rows, discrete)
 
+    def _density_with_gaps(self, rows: ScoreInterval, discrete: Sequence[int]) -> np.ndarray:
+        self._require_one_member("integrate_missing")
+        copula, modes = self._conditionable((GIVEN,) * self.dim)
+        return with_gaps_integrated(copula, rows, modes, self._density(rows, discrete))
+
     def _with_atoms(self, discrete: Sequence[int], atoms: Atoms | None) -> "Vine":
         return self._replace(layout=self.layout.with_discrete(discrete), atoms=atoms)
+
+    def _with_atoms_of(self, rows: ScoreInterval) -> "Vine":
+        """With the atoms that these rows show, for variables whose atoms it does not know."""
+        low, high = (end.reshape(-1, self.dim) for end in rows)
+        known = () if self.atoms is None else self.discrete
+        discrete = np.union1d(known, np.flatnonzero((low < high).any(axis=0))).astype(int).tolist()
+        if tuple(discrete) == known == self.discrete:
+            return self
+        tables = [
+            self._atoms_of(j).table if j in known else observed_atoms(low[:, j], high[:, j]) for j in discrete
+        ]
+        return self._with_atoms(discrete, Atoms._unchecked(table=np.array(tables)) if tables else None)
+
+    def _atoms_of(self, j: int) -> Atoms:
+        assert self.atoms is not None
+        return self.atoms._replace(table=to_host(self.atoms.table)[self.discrete.index(j)])
 
     def _run(
         self,
@@ -220,28 +257,44 @@ class Vine(Multivariate):
         """The job's result, as an array of either library."""
         layout = layout or self.layout
         stacks = self.stacks
-        draws = job == "inverse" or isinstance(job, Walk)
+        draws = job == "inverse" or isinstance(job, Walk | Locate)
         if draws and self.atoms is None:
             layout = layout.with_discrete(())
         elif draws and self.atoms is not None:
             # A batch of refitted vines holds a copy of the atoms for each.
             first = (0,) * (self.atoms.table.ndim - 3)
             stacks = (*stacks, self.atoms._replace(table=to_host(self.atoms.table)[first]))
-        form = "weighted" if isinstance(job, Walk) else "scores" if gives_scores else "unit"
+        form = "weighted" if is_weighted(job) else "scores" if gives_scores else "unit"
         return drivers.evaluate(layout, stacks, job, source, shape, form, self._prepared)
 
-    def _sequential_sampler(self, modes: tuple[int, ...], widths: np.ndarray) -> SequentialSampler:
-        return queries.sequential_sampler(self, modes, widths)
+    def _conditionable(self, modes: Modes) -> tuple[Conditionable, Modes]:
+        return queries.as_gaussian(self) or self, modes
+
+    def _given_atoms(self, modes: Modes, discrete: Sequence[int]) -> tuple[Conditionable, Modes]:
+        return self._conditionable(modes)
+
+    def _sequential_sampler(self, modes: Modes, wanted: np.ndarray) -> SequentialSampler:
+        return queries.sequential_sampler(self, modes, wanted)
+
+    def _completed(self, rows: ScoreInterval, drawn: np.ndarray, gives: Output) -> tuple[np.ndarray, Any]:
+        return queries.completed(self, rows, drawn, gives)
+
+    def _exact_cdf(self, z: Any, bounded: np.ndarray) -> Any:
+        return queries.exact_cdf(self, z, bounded)
 
     def _interval(self, j: int, low: Any, high: Any, mode: int, scale: Scale) -> ScoreInterval:
         interval = super()._interval(j, low, high, mode, scale)
         if mode == INTERVAL or self.atoms is None or j not in self.discrete:
             return interval
-        atoms = self.atoms._replace(table=to_host(self.atoms.table)[self.discrete.index(j)])
-        return to_host(run(Formula(Atoms.around), atoms, interval.high))
+        return to_host(run(Formula(Atoms.around), self._atoms_of(j), interval.high))
 
     @functools.cached_property
     def _prepared(self) -> dict[Hashable, Any]:
+        return {}
+
+    @functools.cached_property
+    def _plans(self) -> dict[Hashable, "Vine"]:
+        """This vine in other sampling orders, the most recently used last."""
         return {}
 
 

@@ -10,6 +10,7 @@ from jaxcop.core.inputs import Scale, as_choice, as_count
 from jaxcop.execution import costs
 from jaxcop.execution.choice import choose_for_fit, on_the_host
 from jaxcop.execution.executor import TableExecutor
+from jaxcop.execution.progress import progress_bar
 from jaxcop.execution.sharding import on_mesh_of
 from jaxcop.fitting.arguments import as_families, as_optimizer
 from jaxcop.fitting.pairs.edges import Settings
@@ -17,7 +18,6 @@ from jaxcop.fitting.vines.assembly import assemble, trees_of
 from jaxcop.fitting.vines.criteria import CRITERIA, Criterion
 from jaxcop.fitting.vines.data import CheckedRows, Data, check_memory
 from jaxcop.fitting.vines.growth import Tree, fit_tree, grow
-from jaxcop.fitting.vines.progress import edge_bar
 from jaxcop.fitting.vines.trees import Chooser, Fixed, Spanning, Stars
 from jaxcop.numerics.solver import Optimizer
 from jaxcop.pairs import Kernel, PairCopula
@@ -140,24 +140,22 @@ def fit_vine(
             )
 
         total, done = (count_edges(data.dim, count) for count in (limit, len(finished)))
-        bar = edge_bar(total, done, progress)
         try:
-            for tree in grow(data, finished, limit, chooser, settings, executor_after):
-                trees.append(tree)
-                bar.update(len(tree.inputs))
-                if callback is not None:
-                    callback(so_far())
-                # Chosen trees take the strongest dependence first. A given structure may hold it anywhere.
-                if (
-                    automatic
-                    and structure is None
-                    and _trees_to_keep(trees, target) + _PATIENCE <= len(trees)
-                ):
-                    break
+            with progress_bar(total, "edge", done, progress) as advance:
+                for tree in grow(data, finished, limit, chooser, settings, executor_after):
+                    trees.append(tree)
+                    advance(len(tree.inputs))
+                    if callback is not None:
+                        callback(so_far())
+                    # Chosen trees take the strongest dependence first. A given structure may hold it anywhere.
+                    if (
+                        automatic
+                        and structure is None
+                        and _trees_to_keep(trees, target) + _PATIENCE <= len(trees)
+                    ):
+                        break
         except KeyboardInterrupt:
             raise Interrupted(so_far()) from None
-        finally:
-            bar.close()
         return so_far()
 
 

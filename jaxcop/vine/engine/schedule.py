@@ -10,7 +10,7 @@ from jaxcop.core.precision import float_type
 from jaxcop.execution.padding import bucket
 from jaxcop.pairs.intervals import SAMPLING_NODES, full_nodes
 from jaxcop.pairs.oriented import orientation
-from jaxcop.vine.engine.tasks import DRAW, FullConditional, Job, Tasks, Walk, result_rows, tasks_for
+from jaxcop.vine.engine.tasks import DRAW, Job, Tasks, result_rows, tasks_for
 from jaxcop.vine.layout import Layout
 
 # Blocks are narrowed when fewer than one of so many lanes would be real.
@@ -146,7 +146,7 @@ def _schedule(layout: Layout, job: Job, width: int) -> Schedule:
     places = np.stack([first, second, output, by_task(layout.index, atom_lookups, 0)[task]], axis=1)
     swap, sign1, sign2 = orientation(by_task(layout.rotation, 0, 0)[task], tasks.side[task] == 0)
     settings = np.stack([swap, sign1, sign2, (real & tasks.in_density[task]).astype(swap.dtype)], axis=1)
-    nodes = SAMPLING_NODES if job == "inverse" or isinstance(job, Walk | FullConditional) else full_nodes()
+    nodes = SAMPLING_NODES if job == "inverse" or not isinstance(job, str) else full_nodes()
     operations = tuple(
         Operation(kind // 8, bool(kind & 4), nodes if kind & 2 else 1, bool(kind & 1))
         for kind in present.tolist()

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import scipy
 
-from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL
+from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL, Output
 from jaxcop.vine.layout import Layout
 
 
@@ -24,21 +24,31 @@ class Walk(NamedTuple):
     """
 
     modes: tuple[int, ...]
-    draws: bool  # Whether the scores are wanted, beside the log-weight.
+    gives: Output  # What is wanted beside the log-weight.
+
+
+class Locate(NamedTuple):
+    """The inverse of a `Walk`. It reads each variable's score, and then each interval.
+
+    It gives the Rosenblatt transform of both, in the same order.
+    """
+
+    modes: tuple[int, ...]
 
 
 class FullConditional(NamedTuple):
     """The log-density as a function of one variable, up to a constant.
 
     The outer part reads rows, and gives the values that the target does not move. The inner part reads the
-    target and then those values, and visits only the edges that involve the target.
+    target and then those values, and visits only the edges that involve the target. It also gives the
+    residuals that the target moves.
     """
 
     target: int
     inner: bool
 
 
-type Job = Literal["log_prob", "rosenblatt", "inverse"] | Walk | FullConditional
+type Job = Literal["log_prob", "rosenblatt", "inverse"] | Walk | Locate | FullConditional
 # In place of an edge: draw inside an interval.
 DRAW = -1
 
@@ -109,7 +119,7 @@ def tasks_for(layout: Layout, job: Job) -> Tasks:
 
 def _tasks(layout: Layout, job: Job) -> Tasks:
     if isinstance(job, FullConditional):
-        return _slice(tasks_for(layout, "log_prob"), job)
+        return _slice(tasks_for(layout, Walk((GIVEN,) * layout.structure.dim, "residuals")), job)
     inputs, outputs, later, ends = _values(layout)
     edges, variables = np.flatnonzero(layout.stack >= 0), np.arange(layout.structure.dim)
     # Every edge has a task for its later variable, and one for the other if a further edge reads it.
@@ -125,40 +135,89 @@ def _tasks(layout: Layout, job: Job) -> Tasks:
         return forward._replace(results=ends[:0])
     if job == "rosenblatt":
         return forward._replace(in_density=none)
-    return _walk(layout, forward, job if isinstance(job, Walk) else Walk((FREE,) * len(ends), True))
+    if job == "inverse":
+        job = Walk((FREE,) * len(ends), "scores")
+    copies = _Copies(layout, forward, np.array(job.modes))
+    return (copies.locate() if isinstance(job, Locate) else copies.walk(job.gives)).pruned()
 
 
-def _walk(layout: Layout, forward: Tasks, job: Walk) -> Tasks:
-    """From the `forward` tasks. Those in the density lead each variable up to its Rosenblatt value."""
-    modes, size = np.array(job.modes), layout.structure.dim + 2 * len(layout.stack)
-    variables, ends, discrete = forward.initial, forward.results, np.isin(forward.initial, layout.discrete)
-    # Copies of the values: the points drawn for a discrete variable; an interval's intervals; and its noise.
-    drawn, box, noise = size * (discrete & (modes != GIVEN)), 2 * size, 3 * size
-    owner = layout.variables[forward.edge, forward.side]
-    down, inside = (
-        forward.in_density & (modes[owner] != GIVEN),
-        forward.in_density & (modes[owner] == INTERVAL),
-    )
-    inverse = (forward.values + np.outer(drawn[owner], [0, 1, 1]))[:, [0, 2, 1]]
-    up = forward._replace(in_density=forward.in_density & ~down)
-    found, kept = np.flatnonzero(drawn), np.flatnonzero(modes == INTERVAL)
+class _Copies:
+    """The tasks that work on copies of the values: the points drawn for a discrete variable, an interval's
+    conditional intervals, and its noise.
 
-    def others(edge: np.ndarray, *values: np.ndarray) -> Tasks:
+    Those of the `forward` tasks that are in the density lead each variable up to its Rosenblatt value.
+    """
+
+    def __init__(self, layout: Layout, forward: Tasks, modes: np.ndarray) -> None:
+        size = layout.structure.dim + 2 * len(layout.stack)
+        self.layout = layout
+        self.forward = forward
+        self.modes = modes
+        self.variables = forward.initial
+        self.ends = forward.results
+        self.discrete = np.isin(self.variables, layout.discrete)
+        self.intervals = np.flatnonzero(modes == INTERVAL)
+        self.owner = layout.variables[forward.edge, forward.side]
+        self.down = forward.in_density & (modes[self.owner] != GIVEN)
+        # What to add to a value's number for each of its copies.
+        self.drawn = size * (self.discrete & (modes != GIVEN))
+        self.box = 2 * size
+        self.noise = 3 * size
+
+    def _without_edges(self, edge: np.ndarray, *values: np.ndarray) -> Tasks:
         none = np.zeros(len(edge), bool)
-        return Tasks(edge, 0 * edge, np.column_stack(values), none, none, none, variables, ends)
+        return Tasks(edge, 0 * edge, np.column_stack(values), none, none, none, self.variables, self.ends)
 
-    parts = [
-        up._replace(values=inverse, inverts=down).only(down),
-        up.only(~down | discrete[owner]),
-        forward._replace(values=forward.values + np.array([0, box, box]), on_interval=inside).only(inside),
-        others(len(layout.stack) + np.cumsum(discrete)[found] - 1, found + size, found + size, found),
-        others(np.full(len(kept), DRAW), ends[kept] + box, kept + noise, (ends + drawn)[kept]),
-    ]
-    initial = np.select([modes == GIVEN, modes == INTERVAL], [variables, variables + box], ends + drawn)
-    joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in Tasks._fields[:6]}
-    return Tasks(
-        **joined, initial=np.r_[initial, kept + noise], results=(variables + drawn)[: job.draws * len(modes)]
-    ).pruned()
+    def _on_points(self) -> Tasks:
+        """From each unknown variable's point up to its Rosenblatt value."""
+        values = self.forward.values + np.outer(self.drawn[self.owner], [0, 1, 1])
+        return self.forward._replace(values=values, in_density=np.zeros_like(self.down)).only(self.down)
+
+    def _shared(self) -> list[Tasks]:
+        """The other forward tasks, those on intervals, and those that find atoms."""
+        forward = self.forward
+        inside = forward.in_density & (self.modes[self.owner] == INTERVAL)
+        on_boxes = forward.values + np.array([0, self.box, self.box])
+        found = np.flatnonzero(self.drawn)
+        points = found + self.drawn[found]
+        lookups = len(self.layout.stack) + np.cumsum(self.discrete)[found] - 1
+        up = forward._replace(in_density=forward.in_density & ~self.down)
+        return [
+            up.only(~self.down | self.discrete[self.owner]),
+            forward._replace(values=on_boxes, on_interval=inside).only(inside),
+            self._without_edges(lookups, points, points, found),
+        ]
+
+    def walk(self, gives: Output) -> Tasks:
+        kept = self.intervals
+        points = self._on_points()
+        inverses = points._replace(values=points.values[:, [0, 2, 1]], inverts=~points.inverts)
+        starts = self.ends + self.drawn
+        draws = self._without_edges(
+            np.full(len(kept), DRAW), self.ends[kept] + self.box, kept + self.noise, starts[kept]
+        )
+        is_mode = [self.modes == GIVEN, self.modes == INTERVAL]
+        initial = np.select(is_mode, [self.variables, self.variables + self.box], starts)
+        results = {
+            "weight": self.ends[:0],
+            "scores": self.variables + self.drawn,
+            "residuals": np.r_[self.ends[self.modes == GIVEN], self.ends[kept] + self.box],
+        }
+        return _joined([inverses, *self._shared(), draws], np.r_[initial, kept + self.noise], results[gives])
+
+    def locate(self) -> Tasks:
+        kept = self.intervals
+        tasks = _joined(
+            [self._on_points(), *self._shared()],
+            np.r_[self.variables + self.drawn, kept + self.box],
+            np.r_[self.ends + self.drawn, self.ends[kept] + self.box],
+        )
+        return tasks._replace(in_density=np.zeros_like(tasks.in_density))
+
+
+def _joined(parts: list[Tasks], initial: np.ndarray, results: np.ndarray) -> Tasks:
+    fields = {name: np.concatenate([getattr(part, name) for part in parts]) for name in Tasks._fields[:6]}
+    return Tasks(**fields, initial=initial, results=results)
 
 
 def _slice(density: Tasks, job: FullConditional) -> Tasks:
@@ -166,24 +225,29 @@ def _slice(density: Tasks, job: FullConditional) -> Tasks:
     inner = density.only(involved := moved[density.values[:, 2]])
     fixed = np.unique(inner.values[:, :2][~moved[inner.values[:, :2]]])
     if job.inner:
-        return inner._replace(initial=np.r_[job.target, fixed])
+        return inner._replace(initial=np.r_[job.target, fixed], results=inner.results[moved[inner.results]])
     return density._replace(in_density=density.inverts, results=fixed).only(~involved).pruned()
 
 
 def uses_intervals(layout: Layout, job: Job) -> bool:
-    return bool(layout.discrete) or (isinstance(job, Walk) and INTERVAL in job.modes)
+    return bool(layout.discrete) or (isinstance(job, Walk | Locate) and INTERVAL in job.modes)
+
+
+def is_weighted(job: Job) -> bool:
+    """Whether the job gives a log-weight, before any other results."""
+    return isinstance(job, Walk) or (isinstance(job, FullConditional) and job.inner)
 
 
 def result_rows(layout: Layout, job: Job, slots: np.ndarray) -> np.ndarray:
-    """The results' rows in the buffer, counting both ends of each interval. Draws are points."""
+    """The results' rows in the buffer, counting both ends of each interval. Draws and residuals need one."""
     if not uses_intervals(layout, job):
         return slots
-    return (2 * slots[:, None] + ([1] if job == "inverse" or isinstance(job, Walk) else [0, 1])).ravel()
+    return (2 * slots[:, None] + ([1] if job == "inverse" or is_weighted(job) else [0, 1])).ravel()
 
 
 def result_width(layout: Layout, job: Job) -> int:
-    """The numbers that a row gets, or 0 for the log-density alone. A walk's log-weight is first."""
+    """The numbers that a row gets, or 0 for the log-density alone."""
     if job in ("log_prob", "inverse"):
         return layout.structure.dim * (job == "inverse")
     width = len(result_rows(layout, job, tasks_for(layout, job).results))
-    return width + (isinstance(job, Walk) and job.draws)
+    return width + (is_weighted(job) and width > 0)

@@ -1,0 +1,123 @@
+"""Search for every mode of a conditional distribution, and estimate the mass of those that were missed.
+
+Conflicting evidence can be explained in several ways, such as by a break at any one edge between two extreme
+values. A sampler that starts from one piece of evidence finds the explanations that keep to that piece. So
+populations start from several pieces, and then jump. Two teams of them search independently.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcop.inference.evidence import (
+    FREE,
+    Conditionable,
+    Pattern,
+    SequentialSampler,
+    preferred_order,
+    rows_of,
+)
+from jaxcop.inference.mixture import Mixture, cluster
+from jaxcop.inference.smc import Population
+from jaxcop.inference.weighting import Weighting
+from jaxcop.numerics.normal import ScoreInterval
+
+_TEAMS = 2
+# At the least effort: the orders that a team starts from, and the particles of each. A population needs so
+# many for each dimension to fit a normal distribution.
+_STARTS = 4
+_PARTICLES = 128
+_PARTICLES_FOR_A_DIMENSION = 12
+# A search need not give independent draws.
+_INFLATION = 2.0
+# Each coordinate is given about so many jumps, in up to so many sweeps of the particles.
+_JUMPS_FOR_A_DIMENSION = 128
+_FEWEST_SWEEPS = 3
+_MOST_COMPONENTS = 8
+# A team has not found a point where its density is this much lower than the other's, in logarithms.
+_UNFOUND = 7.0
+
+
+class Teams(NamedTuple):
+    """What each of two independent searches found."""
+
+    first: Mixture
+    second: Mixture
+
+    def only(self, rows: np.ndarray | slice) -> "Teams":
+        return Teams(*(team.only(rows) for team in self))
+
+    @property
+    def union(self) -> Mixture:
+        return Mixture.blended(self, [0.5, 0.5])
+
+    def unseen(self, x: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """The mass that both missed, over the mass of these weighted points.
+
+        If each team alone found a and b, and both found c, it is a b / c (Lincoln and Petersen).
+        """
+        lead = self.first.log_prob(x) - self.second.log_prob(x)
+        a = (shares * (lead > _UNFOUND)).sum(axis=1)
+        b = (shares * (lead < -_UNFOUND)).sum(axis=1)
+        return a * b / np.maximum(1 - a - b, 1e-6)
+
+
+def components_for(points: float, dim: int, most: int) -> int:
+    """As many as so many effective points can fit."""
+    return int(np.clip(points // (dim * (6 + dim / 4)), 1, most))
+
+
+def other_starts(
+    model: Conditionable, pattern: Pattern, main: SequentialSampler, effort: int
+) -> list[SequentialSampler]:
+    """Samplers that start from the least likely of the other pieces of evidence."""
+    if main.locate is None:
+        return []
+    wanted = preferred_order(pattern.box, pattern.modes)
+    pieces = [j for j in wanted if pattern.modes[j] != FREE and j != main.order[0]]
+    return [
+        model._sequential_sampler(pattern.modes, np.r_[j, wanted[wanted != j]])
+        for j in pieces[: effort * _STARTS - 1]
+    ]
+
+
+def _search(rng: np.random.Generator, weighting: Weighting, count: int, size: int, jumps: int) -> np.ndarray:
+    """So many particles for each of so many rows. A row that none can explain keeps draws of the prior."""
+    if not weighting.dim:
+        return np.zeros((count, size, 0))
+
+    def own_fit(_: np.ndarray, x: np.ndarray) -> Mixture:
+        return Mixture.fitted(x, np.full((len(x), 1, size), 1 / size))
+
+    population = Population(rng, weighting, Mixture.standard(count, weighting.dim), own_fit, size, _INFLATION)
+    for _ in range(jumps):
+        population.jump()
+    return population.x
+
+
+def explore(
+    rng: np.random.Generator,
+    main: SequentialSampler,
+    others: Sequence[SequentialSampler],
+    box: ScoreInterval,
+    effort: int,
+) -> Teams:
+    """Mixtures on the noise of the `main` sampler, for each row of the box."""
+    box = rows_of(box, np.repeat(np.arange(len(box.high)), _TEAMS))
+    count = len(box.high)
+    dim = int(main.active.sum())
+    size = effort * max(_PARTICLES, _PARTICLES_FOR_A_DIMENSION * dim)
+    jumps = max(effort * _JUMPS_FOR_A_DIMENSION * dim // (size * (1 + len(others))), _FEWEST_SWEEPS)
+    found = [_search(rng, Weighting.of(main, box), count, size, 0 if main.is_log_concave else jumps)]
+    for sampler in others:
+        assert main.locate is not None
+        weighting = Weighting.of(sampler, box)
+        z = weighting.drawn(rng, _search(rng, weighting, count, size, jumps))
+        noise = main.locate(rows_of(box, np.s_[:, None]), z)[..., main.active_first[:dim]]
+        # The main sampler cannot reach a point that it gives no density.
+        found.append(np.where((np.abs(noise) < 1e3).all(axis=-1, keepdims=True), noise, found[0]))
+    x = np.concatenate(found, axis=1)
+    components = 1 if main.is_log_concave else components_for(x.shape[1], dim, effort * _MOST_COMPONENTS)
+    teams = cluster(rng, x, np.full(x.shape[:2], 1 / x.shape[1]), components).widened()
+    return Teams(teams.only(np.s_[::2]), teams.only(np.s_[1::2]))

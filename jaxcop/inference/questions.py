@@ -1,0 +1,146 @@
+"""Put a question to many rows of evidence: try the methods in turn, until each row has its answer."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcop.execution.on_numpy import quietly
+from jaxcop.execution.progress import progress_bar
+from jaxcop.inference import gaps
+from jaxcop.inference.evidence import (
+    INTERVAL,
+    Evidence,
+    Pattern,
+    SequentialSampler,
+    by_pattern,
+    free_variables,
+    groups_of,
+    log_masses,
+    rows_of,
+)
+from jaxcop.inference.exploration import explore, other_starts
+from jaxcop.inference.importance import RUNS, Goal, Sample, Task, improve, row_blocks, run
+from jaxcop.inference.transport import MOST_DIMENSIONS, by_quadrature
+from jaxcop.inference.weighting import Weighting
+from jaxcop.numerics.normal import ScoreInterval
+
+# A first round whose effective share is under this says too little to build on.
+_LEAST_SHARE = 0.03
+# No mode can hide where the evidence has at least this chance given its tightest interval: to hold 1% of the
+# mass, it would need a prior probability that the points would meet.
+_LIKELY_EVIDENCE = 0.02
+# The first round after a search has at least so many points. A row's quadrature or search takes about as many.
+_POINTS_AFTER_SEARCH = 4096
+# A second search is so many times as large.
+_THOROUGH = 4
+# Scans come before searches in a table with more cells than this. They take rows with up to so many gaps, and
+# spend up to so many points on one.
+_CELLS_FOR_SEARCHES = 128
+_MOST_GAPS = 128
+_MOST_POINTS_AFTER_SCANS = 2**14
+# Planning a sampler takes as long as scanning a few rows, so only so many patterns are tried first.
+_PATTERNS_TO_TRY = 16
+
+type Results = Iterator[tuple[Task, Sample]]
+
+
+class Question(NamedTuple):
+    """`answer` takes some rows and their last sample, keeps what it learns, and says which it answered."""
+
+    goal: Goal
+    answer: Callable[[Task, Sample], np.ndarray]
+
+
+class _Inquiry:
+    """Each method takes the numbers of the rows that still lack an answer."""
+
+    def __init__(self, rng: np.random.Generator, evidence: Evidence, goal: Goal) -> None:
+        self.rng = rng
+        self.model, self.box, self.modes, rows = evidence
+        self.cells = len(rows) * len(self.modes)
+        self.goal = goal
+
+    def methods(self) -> list[Callable[[np.ndarray], Results]]:
+        thorough = functools.partial(self.by_walks, effort=_THOROUGH)
+        if INTERVAL in self.modes:
+            return [self.by_walks, thorough]
+        if self.cells > _CELLS_FOR_SEARCHES:
+            return [self.by_easy_walks, self.by_scans, self.by_walks, thorough]
+        return [self.by_walks, self.by_scans, thorough]
+
+    def _patterns(self, rows: np.ndarray) -> Iterator[Pattern]:
+        for pattern in by_pattern(rows_of(self.box, rows), self.modes):
+            yield pattern._replace(rows=rows[pattern.rows])
+
+    def by_easy_walks(self, rows: np.ndarray) -> Results:
+        """Rows whose draws are exact, or a single integral, if there are few patterns to look through."""
+        patterns = list(self._patterns(rows))
+        for pattern in patterns if len(patterns) <= _PATTERNS_TO_TRY else ():
+            if (sampler := pattern.sampler(self.model)).active.sum() <= 1:
+                yield from self._walk(pattern, sampler, 1)
+
+    def by_walks(self, rows: np.ndarray, effort: int = 1) -> Results:
+        for pattern in self._patterns(rows):
+            yield from self._walk(pattern, pattern.sampler(self.model), effort)
+
+    def _walk(self, pattern: Pattern, sampler: SequentialSampler, effort: int) -> Results:
+        whole = Task.on_prior(pattern.rows, Weighting.of(sampler, pattern.box))
+        dim = whole.weighting.dim
+        points = self.goal.first_points if dim or self.goal.needs_scores else RUNS
+        others = functools.cache(lambda: other_starts(self.model, pattern, sampler, effort))
+        for part in row_blocks(len(pattern.rows), max(points, dim and _POINTS_AFTER_SEARCH), whole.weighting):
+            task = whole.only(part)
+            box = task.weighting.data
+            if dim == 0 or (dim <= MOST_DIMENSIONS and effort == 1):
+                task = task._replace(weighting=by_quadrature(task.weighting, len(task.rows))) if dim else task
+                yield from improve(self.rng, task, run(self.rng, task, points, self.goal), points, self.goal)
+                continue
+            is_plain = np.zeros(len(task.rows), bool)
+            if effort == 1 and (sampler.is_log_concave or INTERVAL in pattern.modes):
+                sample = run(self.rng, task, points, self.goal)
+                has_one_mode = sampler.is_log_concave | _is_likely(box, sample.log_mean)
+                is_plain = has_one_mode & (sample.size >= _LEAST_SHARE * points)
+                yield from improve(self.rng, task.only(is_plain), sample.only(is_plain), points, self.goal)
+            if not is_plain.all():
+                teams = explore(self.rng, sampler, others(), rows_of(box, ~is_plain), effort)
+                task = task.only(~is_plain)._replace(proposal=teams.union, teams=teams)
+                size = max(points, _POINTS_AFTER_SEARCH)
+                yield from improve(self.rng, task, run(self.rng, task, size, self.goal), size, self.goal)
+
+    def by_scans(self, rows: np.ndarray) -> Results:
+        free = free_variables(rows_of(self.box, rows), self.modes)
+        precision = functools.cache(lambda: gaps.precision_of(self.rng, self.model, len(self.modes)))
+        goal = self.goal._replace(most_points=min(self.goal.most_points, _MOST_POINTS_AFTER_SCANS))
+        for group in groups_of(free.sum(axis=1)):
+            count = free[group[0]].sum()
+            if not 0 < count <= _MOST_GAPS:
+                continue
+            for part in gaps.row_blocks(len(group), count, len(self.modes), goal.first_points):
+                own = rows[group[part]]
+                weighting = gaps.by_scans(self.model, precision(), rows_of(self.box, own), free[group[part]])
+                task = Task.on_prior(own, weighting)
+                sample = run(self.rng, task, goal.first_points, goal)
+                # Where the scans are far off, they may have missed a mode too.
+                fits = sample.size >= _LEAST_SHARE * goal.first_points
+                yield from improve(self.rng, task.only(fits), sample.only(fits), goal.first_points, goal)
+
+
+def _is_likely(box: ScoreInterval, log_mean: np.ndarray) -> np.ndarray:
+    masses = log_masses(box)
+    log_chance = log_mean + masses.sum(axis=1) - masses.min(axis=1)
+    return (box.low < box.high).all(axis=1) & (log_chance > np.log(_LIKELY_EVIDENCE))
+
+
+def ask(rng: np.random.Generator, evidence: Evidence, question: Question) -> np.ndarray:
+    """Returns the rows that got no answer."""
+    is_open = np.zeros(len(evidence.box.high), bool)
+    is_open[evidence.rows] = True
+    with progress_bar(len(evidence.rows), "row") as advance, quietly():
+        for method in _Inquiry(rng, evidence, question.goal).methods():
+            for task, sample in method(np.flatnonzero(is_open)):
+                answered = question.answer(task, sample)
+                is_open[task.rows[answered]] = False
+                advance(int(answered.sum()))
+    return np.flatnonzero(is_open)
