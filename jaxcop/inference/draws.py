@@ -12,8 +12,8 @@ from jaxcop.inference.evidence import Evidence
 from jaxcop.inference.importance import KEPT_POINTS, MOST_UNSEEN, RUNS, Goal, Sample, Task
 from jaxcop.inference.mixture import picked
 from jaxcop.inference.questions import Question, ask
-from jaxcop.inference.smc import Population
-from jaxcop.inference.weighting import shares_of
+from jaxcop.inference.smc import Mixing, Population
+from jaxcop.inference.weighting import effective_size, resampled, shares_of
 
 # Draws whose effective size is a smaller share than this are refused.
 _LEAST_SHARE = 0.25
@@ -22,9 +22,10 @@ _LEAST_SHARE = 0.25
 _POINTS_FOR_A_DRAW = 16
 _FEWEST_EFFECTIVE = 32
 _MOST_EFFECTIVE = 512
-# Each run has at least so many particles, which move until their variance is this many times the least.
+# Each run has at least so many particles, and a surplus: one that met more mass gives more of the draws.
 _FEWEST_PARTICLES = 64
-_INFLATION = 1.08
+_SURPLUS = 1.15
+_MIXING = Mixing(inflation=1.08, most_moves=300)
 # How often runs that agree may be taken to differ.
 _FALSE_ALARMS = 1e-3
 
@@ -48,16 +49,20 @@ def _disagreement(x: np.ndarray) -> np.ndarray:
 def _particles(rng: np.random.Generator, task: Task, n: int) -> tuple[np.ndarray, np.ndarray]:
     """n particles for each row, from independent runs; and their effective number."""
     count = len(task.rows)
-    size = max(math.ceil(n / RUNS), _FEWEST_PARTICLES)
+    size = max(math.ceil(_SURPLUS * n / RUNS), _FEWEST_PARTICLES)
     runs = task.only(np.repeat(np.arange(count), RUNS))
     start = runs.proposal
-    population = Population(rng, runs.weighting, start, lambda rows, _: start.only(rows), size, _INFLATION)
+    population = Population(rng, runs.weighting, start, lambda rows, _: start.only(rows), size, _MIXING)
     shares = population.effective_share.reshape(count, RUNS)
     by_run = population.x.reshape(count, RUNS, size, -1)
     inflation = np.maximum(np.mean(1 / shares, axis=1), _disagreement(by_run))
-    x = by_run.reshape(count, RUNS * size, -1)[:, rng.permutation(RUNS * size)]
-    is_complete = task.unseen(x, np.zeros(x.shape[:2])) <= MOST_UNSEEN
-    return x[:, :n], is_complete * n / inflation
+    order = rng.permutation(RUNS * size)
+    x = by_run.reshape(count, RUNS * size, -1)[:, order]
+    log_weights = population.log_total.reshape(count, RUNS)[:, order // size]
+    is_complete = task.unseen(x, log_weights) <= MOST_UNSEEN
+    chosen = rng.permuted(resampled(rng, log_weights, n), axis=1)
+    ess = np.minimum(effective_size(log_weights), n) / inflation
+    return np.take_along_axis(x, chosen[..., None], 1), is_complete * ess
 
 
 def _equal_draws(

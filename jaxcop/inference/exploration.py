@@ -5,6 +5,7 @@ values. A sampler that starts from one piece of evidence finds the explanations 
 populations start from several pieces, and then jump. Two teams of them search independently.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from jaxcop.inference.evidence import (
     rows_of,
 )
 from jaxcop.inference.mixture import Mixture, cluster
-from jaxcop.inference.smc import Population
+from jaxcop.inference.smc import Mixing, Population
 from jaxcop.inference.weighting import Weighting
 from jaxcop.numerics.normal import ScoreInterval
 
@@ -30,10 +31,10 @@ _STARTS = 4
 _PARTICLES = 128
 _PARTICLES_FOR_A_DIMENSION = 12
 # A search need not give independent draws.
-_INFLATION = 2.0
-# Each coordinate is given about so many jumps, in up to so many sweeps of the particles.
-_JUMPS_FOR_A_DIMENSION = 128
-_FEWEST_SWEEPS = 3
+_MIXING = Mixing(inflation=1.5, most_moves=6)
+# In each of so many sweeps, a team tries about so many jumps along each coordinate.
+_SWEEPS = 2
+_JUMPS_FOR_A_DIMENSION = 256
 _MOST_COMPONENTS = 8
 # A team has not found a point where its density is this much lower than the other's, in logarithms.
 _UNFOUND = 7.0
@@ -90,9 +91,9 @@ def _search(rng: np.random.Generator, weighting: Weighting, count: int, size: in
     def own_fit(_: np.ndarray, x: np.ndarray) -> Mixture:
         return Mixture.fitted(x, np.full((len(x), 1, size), 1 / size))
 
-    population = Population(rng, weighting, Mixture.standard(count, weighting.dim), own_fit, size, _INFLATION)
-    for _ in range(jumps):
-        population.jump()
+    population = Population(rng, weighting, Mixture.standard(count, weighting.dim), own_fit, size, _MIXING)
+    for _ in range(_SWEEPS if jumps else 0):
+        population.jump(jumps)
     return population.x
 
 
@@ -108,7 +109,7 @@ def explore(
     count = len(box.high)
     dim = int(main.active.sum())
     size = effort * max(_PARTICLES, _PARTICLES_FOR_A_DIMENSION * dim)
-    jumps = max(effort * _JUMPS_FOR_A_DIMENSION * dim // (size * (1 + len(others))), _FEWEST_SWEEPS)
+    jumps = math.ceil(effort * _JUMPS_FOR_A_DIMENSION * dim / (size * (1 + len(others))))
     found = [_search(rng, Weighting.of(main, box), count, size, 0 if main.is_log_concave else jumps)]
     for sampler in others:
         assert main.locate is not None

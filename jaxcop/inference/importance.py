@@ -56,6 +56,7 @@ class Task(NamedTuple):
     weighting: Weighting
     proposal: Mixture
     teams: Teams | None = None  # If a search made the first proposal.
+    is_log_concave: bool = False
 
     @classmethod
     def on_prior(cls, rows: np.ndarray, weighting: Weighting) -> "Task":
@@ -63,7 +64,9 @@ class Task(NamedTuple):
 
     def only(self, kept: np.ndarray | slice) -> "Task":
         teams = self.teams and self.teams.only(kept)
-        return Task(self.rows[kept], self.weighting.only(kept), self.proposal.only(kept), teams)
+        return Task(
+            self.rows[kept], self.weighting.only(kept), self.proposal.only(kept), teams, self.is_log_concave
+        )
 
     def unseen(self, x: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
         """The relative mass of modes that the search is likely to have missed."""
@@ -162,7 +165,7 @@ def improve(
     sizes = np.where(is_done, 0, np.minimum(points * growth, goal.most_points)).astype(int)
     for size in np.unique(sizes[~is_done]).tolist():
         rows = np.flatnonzero(sizes == size)
-        is_simple = points < _SMALL_ROUND and task.teams is None
+        is_simple = task.is_log_concave or (points < _SMALL_ROUND and task.teams is None)
         for part in row_blocks(len(rows), size, task.weighting):
             own = task.only(rows[part])
             own = _refitted(rng, own, sample.only(rows[part]), 1 if is_simple else _MOST_COMPONENTS)

@@ -87,6 +87,7 @@ class _Inquiry:
 
     def _walk(self, pattern: Pattern, sampler: SequentialSampler, effort: int) -> Results:
         whole = Task.on_prior(pattern.rows, Weighting.of(sampler, pattern.box))
+        whole = whole._replace(is_log_concave=sampler.is_log_concave)
         dim = whole.weighting.dim
         points = self.goal.first_points if dim or self.goal.needs_scores else RUNS
         others = functools.cache(lambda: other_starts(self.model, pattern, sampler, effort))

@@ -6,6 +6,7 @@ forgotten their ancestors (Del Moral, Doucet and Jasra; Cotter, Roberts, Stuart 
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,9 @@ from jaxcop.inference.mixture import Mixture, picked, squares
 from jaxcop.inference.weighting import Weighting, effective_size, resampled
 
 _MOST_STEPS = 60
-_MOST_MOVES = 300
 # A step of tempering leaves this share of the particles effective.
 _SURVIVING_SHARE = 1 / 3
-# Particles move until their variance is at most this many times that of independent draws.
+# Between steps, particles move until their variance is at most this many times that of independent draws.
 _INFLATION_ON_THE_WAY = 1.5
 # The share of moves that should be accepted.
 _ACCEPTANCE = 0.25
@@ -28,8 +28,15 @@ _JUMP_REACH = 7.0
 type Guide = Callable[[np.ndarray, np.ndarray], Mixture]
 
 
+class Mixing(NamedTuple):
+    """After the last step, particles move until their variance has this `inflation`, or so many times."""
+
+    inflation: float
+    most_moves: int
+
+
 class Population:
-    """So many particles for each row of a weighting, which end with at most the given `inflation`."""
+    """So many particles for each row of a weighting. `log_total` estimates the log of its mean weight."""
 
     def __init__(
         self,
@@ -38,20 +45,21 @@ class Population:
         start: Mixture,
         guide: Guide,
         size: int,
-        inflation: float,
+        mixing: Mixing,
     ) -> None:
         count = len(start.weights)
         self.rng = rng
         self.weighting = weighting
         self.start = start
         self.guide = guide
-        self.goal = inflation
+        self.mixing = mixing
         self.x = start.draw(rng.random((count, size)), rng.standard_normal((count, size, weighting.dim)))
         self.log_start, self.log_weight = self._weigh(np.arange(count), self.x)
         self.is_lost = ~np.isfinite(self.log_weight).any(axis=1)
         self.temperature = np.where(self.is_lost, 1.0, 0.0)
         self.inflation = np.ones(count)
         self.stride = np.ones(count)
+        self.log_total = np.where(self.is_lost, -np.inf, 0)
         for _ in range(_MOST_STEPS):
             if not len(rows := np.flatnonzero(self.temperature < 1)):
                 break
@@ -63,15 +71,21 @@ class Population:
         """What a particle is worth, by how far it has forgotten its ancestors."""
         return np.where(self.is_lost | (self.temperature < 1), 0, 1 / self.inflation)
 
-    def jump(self) -> None:
-        """Try to change one coordinate of each particle by any amount, which can reach another mode."""
-        rows = np.flatnonzero(~self.is_lost)
-        x = self.x[rows]
-        column = self.rng.integers(x.shape[-1], size=(*x.shape[:2], 1))
-        could_return = np.abs(np.take_along_axis(x, column, -1)[..., 0]) < _JUMP_REACH
-        np.put_along_axis(x, column, self.rng.uniform(-_JUMP_REACH, _JUMP_REACH, column.shape), -1)
-        if len(rows):
-            self._accept(rows, x, np.where(could_return, 0, -np.inf))
+    def jump(self, tries: int) -> None:
+        """Offer each particle so many changes of one coordinate by any amount, which can reach another mode.
+
+        It picks among them and its own place, by their densities. That serves a search, but is not exact.
+        """
+        count, size, dim = self.x.shape
+        offers = np.repeat(self.x[:, :, None], 1 + tries, axis=2)
+        column = self.rng.integers(dim, size=(count, size, tries, 1))
+        np.put_along_axis(
+            offers[:, :, 1:], column, self.rng.uniform(-_JUMP_REACH, _JUMP_REACH, column.shape), -1
+        )
+        logs = np.reshape(self._weigh(np.arange(count), offers.reshape(count, -1, dim)), (2, count, size, -1))
+        chosen = (logs.sum(axis=0) + self.rng.gumbel(size=logs.shape[1:])).argmax(axis=-1)[..., None]
+        self.x = np.take_along_axis(offers, chosen[..., None], 2)[:, :, 0]
+        self.log_start, self.log_weight = np.take_along_axis(logs, chosen[None], 3)[..., 0]
 
     def _weigh(self, rows: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log-density of the start, and the log of the target's over that."""
@@ -91,6 +105,7 @@ class Population:
         chosen = rows[:, None], resampled(self.rng, log_weights, size)
         for part in (self.x, self.log_start, self.log_weight):
             part[rows] = part[chosen]
+        self.log_total[rows] += xp.logsumexp(log_weights) - np.log(size)
         self.inflation[rows] *= size / effective_size(log_weights)
 
     def _move(self, rows: np.ndarray) -> None:
@@ -99,14 +114,14 @@ class Population:
 
         start = traits(rows)
         excess = self.inflation[rows] - 1
-        for _ in range(_MOST_MOVES):
+        goal = np.maximum(np.where(self.temperature < 1, _INFLATION_ON_THE_WAY, 1), self.mixing.inflation)
+        for _ in range(self.mixing.most_moves):
             self._step(rows)
             now = traits(rows)
             memory = 1 - np.mean((now - start) ** 2, axis=1) / (now.var(axis=1) + start.var(axis=1) + 1e-300)
             memory[:, -1] *= start[..., -1].std(axis=1) > 1e-3  # A flat weight has nothing to forget.
             self.inflation[rows] = 1 + excess * np.clip(memory.max(axis=1), 0, 1) ** 2
-            goal = np.where(self.temperature[rows] < 1, max(_INFLATION_ON_THE_WAY, self.goal), self.goal)
-            if not (going := self.inflation[rows] > goal).any():
+            if not (going := self.inflation[rows] > goal[rows]).any():
                 return
             rows = rows[going]
             start = start[going]

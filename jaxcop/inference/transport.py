@@ -17,8 +17,10 @@ from jaxcop.inference.weighting import Weighting
 # Quadrature takes up to so many columns of noise.
 MOST_DIMENSIONS = 2
 # The scores at which quantiles are tabulated. Past them a table goes on at no less than the prior's slope.
-_KNOTS = np.linspace(-4, 4, 81)
+_KNOTS = np.linspace(-4, 4, 161)
 _KNOT_STEP = _KNOTS[1] - _KNOTS[0]
+# This share of a table follows the root of the mass. It gives the valley between two modes knots of its own.
+_FLAT_SHARE = 0.04
 # The first of two variables has the second's table at these of its own scores.
 _SECTIONS = np.linspace(-4, 4, 33)
 
@@ -28,6 +30,9 @@ def quantile_tables(integrand: lines.Integrand, count: int) -> np.ndarray:
     tables = np.empty((count, len(_KNOTS)))
     for found, _ in lines.resolve(integrand, count, lines.ROUGH):
         cells = found.cells()
+        flat = np.sqrt(cells.mass + 1e-300)
+        flat /= flat.sum(axis=1, keepdims=True)
+        cells = cells._replace(mass=(1 - _FLAT_SHARE) * cells.mass + _FLAT_SHARE * flat)
         is_empty = cells.log_total[:, None] == -np.inf
         tables[found.rows] = np.where(is_empty, _KNOTS, cells.quantiles(special.ndtr(_KNOTS)))
     return tables

@@ -15,8 +15,10 @@ from jaxcop.numerics.random import host_generator
 if TYPE_CHECKING:
     from jaxcop.joint.model import Joint
 
-# A median is taken from weighted Sobol points of at least this effective size.
-_EFFECTIVE_DRAWS = 128
+# Medians come from weighted Sobol points. Their effective number is this budget over the cells of the rows
+# with gaps, within these limits.
+_BUDGET = 2**20
+_EFFECTIVE_DRAWS = 32, 2048
 
 
 def fill(model: "Joint", rows: np.ndarray, key: Array | None) -> np.ndarray:
@@ -48,5 +50,6 @@ def fill(model: "Joint", rows: np.ndarray, key: Array | None) -> np.ndarray:
             chosen[gap] = np.median(drawn[gap, places == likeliest])
         scores[which[row], column] = chosen
 
-    draws.summarise(host_generator(random.fixed_key()), evidence, _EFFECTIVE_DRAWS, keep)
+    size = int(np.clip(_BUDGET // max(len(holed) * model.dim, 1), *_EFFECTIVE_DRAWS))
+    draws.summarise(host_generator(random.fixed_key()), evidence, size, keep)
     return np.where(is_gap, stacking.values(model.parts, scores), rows)
