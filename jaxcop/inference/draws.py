@@ -51,8 +51,7 @@ def _particles(rng: np.random.Generator, task: Task, n: int) -> tuple[np.ndarray
     count = len(task.rows)
     size = max(math.ceil(_SURPLUS * n / RUNS), _FEWEST_PARTICLES)
     runs = task.only(np.repeat(np.arange(count), RUNS))
-    start = runs.proposal
-    population = Population(rng, runs.weighting, start, lambda rows, _: start.only(rows), size, _MIXING)
+    population = Population(rng, runs.weighting, runs.proposal, size, _MIXING)
     shares = population.effective_share.reshape(count, RUNS)
     by_run = population.x.reshape(count, RUNS, size, -1)
     inflation = np.maximum(np.mean(1 / shares, axis=1), _disagreement(by_run))

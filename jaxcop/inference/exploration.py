@@ -6,21 +6,23 @@ populations start from several pieces, and then jump. Two teams of them search i
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxcop.inference.evidence import (
     FREE,
+    INTERVAL,
     Conditionable,
+    Modes,
     Pattern,
     SequentialSampler,
     preferred_order,
     rows_of,
 )
 from jaxcop.inference.mixture import Mixture, cluster
-from jaxcop.inference.smc import Mixing, Population
+from jaxcop.inference.smc import Mixing, Scouts
 from jaxcop.inference.weighting import Weighting
 from jaxcop.numerics.normal import ScoreInterval
 
@@ -34,8 +36,10 @@ _PARTICLES_FOR_A_DIMENSION = 12
 _MIXING = Mixing(inflation=1.5, most_moves=6)
 # In each of so many sweeps, a team tries about so many jumps along each coordinate.
 _SWEEPS = 2
-_JUMPS_FOR_A_DIMENSION = 256
+_JUMPS_FOR_A_DIMENSION = 128
 _MOST_COMPONENTS = 8
+# Values conflict if explaining them takes a normal score of this size. Otherwise one start finds every mode.
+_CONFLICT = 2.2
 # A team has not found a point where its density is this much lower than the other's, in logarithms.
 _UNFOUND = 7.0
 
@@ -87,31 +91,37 @@ def _search(rng: np.random.Generator, weighting: Weighting, count: int, size: in
     """So many particles for each of so many rows. A row that none can explain keeps draws of the prior."""
     if not weighting.dim:
         return np.zeros((count, size, 0))
-
-    def own_fit(_: np.ndarray, x: np.ndarray) -> Mixture:
-        return Mixture.fitted(x, np.full((len(x), 1, size), 1 / size))
-
-    population = Population(rng, weighting, Mixture.standard(count, weighting.dim), own_fit, size, _MIXING)
+    population = Scouts(rng, weighting, Mixture.standard(count, weighting.dim), size, _MIXING)
     for _ in range(_SWEEPS if jumps else 0):
         population.jump(jumps)
     return population.x
 
 
+def _conflicts(weighting: Weighting, x: np.ndarray) -> bool:
+    """Whether particles need extreme noise, or leave an extreme residual that the noise can move."""
+    log_weights, residuals = weighting(x, "residuals")
+    scores = np.concatenate([x, residuals * (residuals.std(axis=1, keepdims=True) > 1e-5)], axis=-1)
+    return not (np.isfinite(log_weights).all() and (np.square(scores).mean(axis=1) < _CONFLICT**2).all())
+
+
 def explore(
     rng: np.random.Generator,
     main: SequentialSampler,
-    others: Sequence[SequentialSampler],
+    others: Callable[[], Sequence[SequentialSampler]],
+    modes: Modes,
     box: ScoreInterval,
     effort: int,
 ) -> Teams:
-    """Mixtures on the noise of the `main` sampler, for each row of the box."""
+    """Mixtures on the noise of the `main` sampler, for each row of the box. `others` plans the other starts."""
     box = rows_of(box, np.repeat(np.arange(len(box.high)), _TEAMS))
     count = len(box.high)
     dim = int(main.active.sum())
     size = effort * max(_PARTICLES, _PARTICLES_FOR_A_DIMENSION * dim)
-    jumps = math.ceil(effort * _JUMPS_FOR_A_DIMENSION * dim / (size * (1 + len(others))))
-    found = [_search(rng, Weighting.of(main, box), count, size, 0 if main.is_log_concave else jumps)]
-    for sampler in others:
+    jumps = math.ceil(effort * _JUMPS_FOR_A_DIMENSION * dim / size)
+    weighting = Weighting.of(main, box)
+    found = [_search(rng, weighting, count, size, 0 if main.is_log_concave else jumps)]
+    may_conflict = effort > 1 or INTERVAL in modes or _conflicts(weighting, found[0])
+    for sampler in others() if may_conflict else ():
         assert main.locate is not None
         weighting = Weighting.of(sampler, box)
         z = weighting.drawn(rng, _search(rng, weighting, count, size, jumps))

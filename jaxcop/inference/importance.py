@@ -8,6 +8,7 @@ from scipy import special
 
 from jaxcop.core import xp
 from jaxcop.execution.memory import blocks
+from jaxcop.inference.evidence import groups_of
 from jaxcop.inference.exploration import Teams, components_for
 from jaxcop.inference.mixture import Mixture, cluster, squares
 from jaxcop.inference.smc import tempering
@@ -26,8 +27,9 @@ _LEAST_SHARE_TO_FIT = 0.03
 # The first proposal keeps this share in every later one, so that no mode is dropped for good.
 _ANCHOR_SHARE = 0.1
 _MOST_COMPONENTS = 10
-# Rounds up to this size fit one normal distribution. Seams between components would spoil Sobol points.
-_SMALL_ROUND = 2048
+# A proposal with this effective share, which no search made, is only shifted. That keeps the weight smooth,
+# on which Sobol points gain more than a mixture would.
+_SHARE_TO_SHIFT = 0.15
 # A round has at most so many times the points of the one before: a better proposal may need no more.
 _GROWTH = 4
 # The next round aims this much past the goal. Stopping on a lucky round would bias the standard error.
@@ -139,13 +141,24 @@ def run(rng: np.random.Generator, task: Task, points: int, goal: Goal) -> Sample
     return Sample(noise, log_weights[:, :KEPT_POINTS], log_mean, spread, size, unseen, shortfall)
 
 
-def _refitted(rng: np.random.Generator, task: Task, sample: Sample, most_components: int) -> Task:
+def _shifted(task: Task, sample: Sample) -> Task:
+    """With the prior moved to the sample's mean, less the noise of that (James and Stein)."""
+    dim = task.weighting.dim
+    mean = shares_of(sample.log_weights)[:, None] @ sample.noise[..., :dim]
+    trust = np.maximum(1 - dim / sample.size[:, None] / (squares(mean) + 1e-300), 0)
+    return task._replace(
+        proposal=Mixture.standard(len(mean), dim)._replace(means=(trust[..., None] * mean)[:, None])
+    )
+
+
+def _refitted(rng: np.random.Generator, task: Task, sample: Sample) -> Task:
     """With a proposal that is fitted to the sample, as in the cross-entropy method."""
     dim = task.weighting.dim
     x = sample.noise[..., :dim]
     log_weights = sample.log_weights
     log_weights = tempering(log_weights, _LEAST_SHARE_TO_FIT * x.shape[1])[:, None] * log_weights
-    components = components_for(float(effective_size(log_weights).min()), dim, most_components)
+    most = 1 if task.is_log_concave else _MOST_COMPONENTS
+    components = components_for(float(effective_size(log_weights).min()), dim, most)
     if x.shape[1] > _POINTS_TO_FIT:
         x = np.take_along_axis(x, resampled(rng, log_weights, _POINTS_TO_FIT)[..., None], 1)
         log_weights = np.zeros(x.shape[:2])
@@ -162,14 +175,17 @@ def improve(
     if is_done.any():
         yield task.only(is_done), sample.only(is_done)
     growth = np.exp2(np.ceil(np.log2(np.clip(_MARGIN * sample.shortfall, 2, _GROWTH))))
-    sizes = np.where(is_done, 0, np.minimum(points * growth, goal.most_points)).astype(int)
-    for size in np.unique(sizes[~is_done]).tolist():
-        rows = np.flatnonzero(sizes == size)
-        is_simple = task.is_log_concave or (points < _SMALL_ROUND and task.teams is None)
+    sizes = np.minimum(points * growth, goal.most_points).astype(int)
+    is_smooth = task.teams is None and task.proposal.weights.shape[1] == 1
+    shifts = is_smooth & (sample.size >= _SHARE_TO_SHIFT * points)
+    rest = np.flatnonzero(~is_done)
+    for group in groups_of(np.c_[sizes, shifts][rest]):
+        rows = rest[group]
+        size = int(sizes[rows[0]])
         for part in row_blocks(len(rows), size, task.weighting):
-            own = task.only(rows[part])
-            own = _refitted(rng, own, sample.only(rows[part]), 1 if is_simple else _MOST_COMPONENTS)
-            yield from improve(rng, own, run(rng, own, size, goal), size, goal)
+            own = task.only(rows[part]), sample.only(rows[part])
+            better = _shifted(*own) if shifts[rows[0]] else _refitted(rng, *own)
+            yield from improve(rng, better, run(rng, better, size, goal), size, goal)
 
 
 def row_blocks(count: int, points: int, weighting: Weighting) -> list[slice]:

@@ -105,7 +105,7 @@ class _Inquiry:
                 is_plain = has_one_mode & (sample.size >= _LEAST_SHARE * points)
                 yield from improve(self.rng, task.only(is_plain), sample.only(is_plain), points, self.goal)
             if not is_plain.all():
-                teams = explore(self.rng, sampler, others(), rows_of(box, ~is_plain), effort)
+                teams = explore(self.rng, sampler, others, pattern.modes, rows_of(box, ~is_plain), effort)
                 task = task.only(~is_plain)._replace(proposal=teams.union, teams=teams)
                 size = max(points, _POINTS_AFTER_SEARCH)
                 yield from improve(self.rng, task, run(self.rng, task, size, self.goal), size, self.goal)

@@ -5,7 +5,6 @@ resampled, and then moved by Crank-Nicolson steps within the components of a mix
 forgotten their ancestors (Del Moral, Doucet and Jasra; Cotter, Roberts, Stuart and White).
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -24,9 +23,6 @@ _ACCEPTANCE = 0.25
 # A jump draws one coordinate anew, evenly out to here.
 _JUMP_REACH = 7.0
 
-# For some of the populations and their particles: the mixture that guides their moves.
-type Guide = Callable[[np.ndarray, np.ndarray], Mixture]
-
 
 class Mixing(NamedTuple):
     """After the last step, particles move until their variance has this `inflation`, or so many times."""
@@ -43,7 +39,6 @@ class Population:
         rng: np.random.Generator,
         weighting: Weighting,
         start: Mixture,
-        guide: Guide,
         size: int,
         mixing: Mixing,
     ) -> None:
@@ -51,7 +46,6 @@ class Population:
         self.rng = rng
         self.weighting = weighting
         self.start = start
-        self.guide = guide
         self.mixing = mixing
         self.x = start.draw(rng.random((count, size)), rng.standard_normal((count, size, weighting.dim)))
         self.log_start, self.log_weight = self._weigh(np.arange(count), self.x)
@@ -70,22 +64,6 @@ class Population:
     def effective_share(self) -> np.ndarray:
         """What a particle is worth, by how far it has forgotten its ancestors."""
         return np.where(self.is_lost | (self.temperature < 1), 0, 1 / self.inflation)
-
-    def jump(self, tries: int) -> None:
-        """Offer each particle so many changes of one coordinate by any amount, which can reach another mode.
-
-        It picks among them and its own place, by their densities. That serves a search, but is not exact.
-        """
-        count, size, dim = self.x.shape
-        offers = np.repeat(self.x[:, :, None], 1 + tries, axis=2)
-        column = self.rng.integers(dim, size=(count, size, tries, 1))
-        np.put_along_axis(
-            offers[:, :, 1:], column, self.rng.uniform(-_JUMP_REACH, _JUMP_REACH, column.shape), -1
-        )
-        logs = np.reshape(self._weigh(np.arange(count), offers.reshape(count, -1, dim)), (2, count, size, -1))
-        chosen = (logs.sum(axis=0) + self.rng.gumbel(size=logs.shape[1:])).argmax(axis=-1)[..., None]
-        self.x = np.take_along_axis(offers, chosen[..., None], 2)[:, :, 0]
-        self.log_start, self.log_weight = np.take_along_axis(logs, chosen[None], 3)[..., 0]
 
     def _weigh(self, rows: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log-density of the start, and the log of the target's over that."""
@@ -130,7 +108,7 @@ class Population:
     def _step(self, rows: np.ndarray) -> None:
         """A move that leaves the guide as it is: within a particle's component, or at full stride to any."""
         x = self.x[rows]
-        guide = self.guide(rows, x)
+        guide = self._guide(rows)
         terms = guide.log_terms(x)
         log_guide = xp.logsumexp(terms, axis=1)
         # Strides of many lengths, since one population can hold both broad and narrow regions.
@@ -139,19 +117,54 @@ class Population:
         component = picked(chances, self.rng.random(stride.shape))
         white = np.sqrt(1 - stride**2)[..., None] * guide.whiten(component, x)
         proposed = guide.colour(component, white + stride[..., None] * self.rng.standard_normal(x.shape))
-        accepted = self._accept(rows, proposed, log_guide - guide.log_prob(proposed))
-        self.stride[rows] = np.minimum(self.stride[rows] * np.exp(2.5 * (accepted - _ACCEPTANCE)), 2)
-
-    def _accept(self, rows: np.ndarray, proposed: np.ndarray, log_reversal: np.ndarray) -> np.ndarray:
-        """Metropolis and Hastings's rule. Returns the share of each population that moved."""
         log_start, log_weight = self._weigh(rows, proposed)
-        gain = log_start - self.log_start[rows]
-        gain += self.temperature[rows, None] * (log_weight - self.log_weight[rows])
-        accepted = gain + log_reversal > -self.rng.standard_exponential(gain.shape)
-        self.x[rows] = np.where(accepted[..., None], proposed, self.x[rows])
+        # Metropolis and Hastings's rule.
+        gain = self.temperature[rows, None] * (log_weight - self.log_weight[rows])
+        gain += self._log_excess(guide, proposed, log_start) - self._log_excess(
+            guide, x, self.log_start[rows]
+        )
+        accepted = gain > -self.rng.standard_exponential(gain.shape)
+        self.x[rows] = np.where(accepted[..., None], proposed, x)
         self.log_start[rows] = np.where(accepted, log_start, self.log_start[rows])
         self.log_weight[rows] = np.where(accepted, log_weight, self.log_weight[rows])
-        return accepted.mean(axis=1)
+        self.stride[rows] = np.minimum(
+            self.stride[rows] * np.exp(2.5 * (accepted.mean(axis=1) - _ACCEPTANCE)), 2
+        )
+
+    def _guide(self, rows: np.ndarray) -> Mixture:
+        """The mixture within which particles move."""
+        return self.start.only(rows)
+
+    def _log_excess(self, guide: Mixture, x: np.ndarray, log_start: np.ndarray) -> np.ndarray | float:
+        """The log of the start's density over the guide's."""
+        return 0.0
+
+
+class Scouts(Population):
+    """A population that starts from the prior, and is guided by a normal fit to itself."""
+
+    def _guide(self, rows: np.ndarray) -> Mixture:
+        size = self.x.shape[1]
+        return Mixture.fitted(self.x[rows], np.full((len(rows), 1, size), 1 / size))
+
+    def _log_excess(self, guide: Mixture, x: np.ndarray, log_start: np.ndarray) -> np.ndarray:
+        return log_start - guide.log_prob(x)
+
+    def jump(self, tries: int) -> None:
+        """Offer each particle so many changes of one coordinate by any amount, which can reach another mode.
+
+        It picks among them and its own place, by their densities. That serves a search, but is not exact.
+        """
+        count, size, dim = self.x.shape
+        offers = np.repeat(self.x[:, :, None], 1 + tries, axis=2)
+        column = self.rng.integers(dim, size=(count, size, tries, 1))
+        np.put_along_axis(
+            offers[:, :, 1:], column, self.rng.uniform(-_JUMP_REACH, _JUMP_REACH, column.shape), -1
+        )
+        logs = np.reshape(self._weigh(np.arange(count), offers.reshape(count, -1, dim)), (2, count, size, -1))
+        chosen = (logs.sum(axis=0) + self.rng.gumbel(size=logs.shape[1:])).argmax(axis=-1)[..., None]
+        self.x = np.take_along_axis(offers, chosen[..., None], 2)[:, :, 0]
+        self.log_start, self.log_weight = np.take_along_axis(logs, chosen[None], 3)[..., 0]
 
 
 def tempering(log_weights: np.ndarray, wanted: np.ndarray | float) -> np.ndarray:

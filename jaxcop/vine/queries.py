@@ -11,6 +11,7 @@ import scipy
 from jaxcop.copulas import Gaussian
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_host
+from jaxcop.core.primitives import certainly
 from jaxcop.execution.maps import map_values
 from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL, Modes, Output, SequentialSampler, rows_of
 from jaxcop.numerics import normal
@@ -87,7 +88,13 @@ def sequential_sampler(vine: "Vine", modes: Modes, wanted: np.ndarray) -> Sequen
             xp.concatenate([xp.where(kinds == FREE, noise, end), noise[..., intervals]], axis=-1)
             for end in box
         )
-        log_weight, output = _weighed(vine, Walk(modes, gives), ScoreInterval(*ends))
+        is_open = certainly(box.low[..., intervals] <= -normal.max_score())
+        job = Walk(modes, gives, bool(len(intervals)) and is_open and not vine.discrete)
+        log_weight, output = _weighed(vine, job, ScoreInterval(*ends))
+        if job.on_upper_ends:
+            log_weight = log_weight - to_host(map_values(normal.log_cdf, box.high[..., intervals])).sum(
+                axis=-1
+            )
         return log_weight, xp.where(kinds == GIVEN, box.high, output) if gives == "scores" else output
 
     def locate(box: ScoreInterval, z: np.ndarray) -> np.ndarray:

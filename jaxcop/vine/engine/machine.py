@@ -132,11 +132,14 @@ def apply(
 ) -> tuple[Array, Array | ScoreInterval]:
     """One task: its share of the log-density, and its output, which is a point or an interval."""
     zero = xp.zeros_like(b.high)
+    swap, sign1, sign2, in_density = settings
+    if pair is None and operation.inverts:
+        log_mass = fusion_barrier(normal.log_cdf(a.high))
+        return xp.where(in_density > 0, log_mass, 0), normal.from_log(log_mass + normal.log_cdf(b.high))
     if pair is None:
         return zero, normal.within(a, b.high)
     if isinstance(pair, Atoms):
         return zero, pair.around(b.high)
-    swap, sign1, sign2, in_density = settings
     oriented = Oriented(pair, swap, sign1, sign2)
     rule = Rule(operation.nodes)
     if operation.gives_atoms:

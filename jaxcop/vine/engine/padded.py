@@ -23,7 +23,7 @@ from jaxcop.vine.engine import machine
 from jaxcop.vine.engine.linear import apply_matrix, is_linear, matrix_job
 from jaxcop.vine.engine.machine import Form, Noise, Rows, State, Steps
 from jaxcop.vine.engine.schedule import Operation, block_width, most_steps, noise_tile, schedule
-from jaxcop.vine.engine.tasks import Job, result_width, tasks_for, uses_intervals
+from jaxcop.vine.engine.tasks import Job, Walk, result_width, tasks_for, uses_intervals
 from jaxcop.vine.layout import Layout
 from jaxcop.vine.structure import count_edges
 
@@ -53,7 +53,10 @@ _run_whole = Programs(_whole, one_core=True, static_argnums=(0, 1, 2))
 def chunk_rows(n: int, dim: int, job: Job, on_cpu: bool) -> int:
     """A few sizes only, since each is compiled. On a CPU a block's arrays must stay in cache."""
     if not isinstance(job, str):
-        n = max(n, 4096)  # These jobs are called many times, on varying numbers of rows.
+        # These jobs are called many times, on varying numbers of rows.
+        if on_cpu:
+            return 1024
+        n = max(n, 4096)
     # A small vine's time on a few rows is all overhead, so it may as well share the next size's programs.
     if n <= 64 and dim > _SMALL:
         return noise_tile(n)
@@ -137,7 +140,8 @@ class _Scheduled(Prepared):
         inputs = self._room(len(tasks_for(layout, job).initial))
         self.intervals = uses_intervals(layout, job)
         self.slots = max(bucket(plan.slots), bucket(inputs), bucket(3 * room + plan.width))
-        length = most_steps(4 * edges + 2 * room if self.intervals else 2 * edges, plan.width) + 1
+        has_copies = self.intervals or (isinstance(job, Walk) and job.on_upper_ends)
+        length = most_steps(4 * edges + 2 * room if has_copies else 2 * edges, plan.width) + 1
         steps = (padded(part, [length]) for part in (plan.operation, plan.places, plan.settings))
         self.steps = jax.device_put(Steps(*steps))
         self.results = jax.device_put(padded(plan.results.astype(np.int32), [self._room(len(plan.results))]))
@@ -147,7 +151,7 @@ class _Scheduled(Prepared):
         self.runs = [
             (operation, jax.device_put(np.array(span, np.int32))) for operation, *span in plan.runs()
         ]
-        self.whole = len(stacks) <= 1 and not self.intervals
+        self.whole = len(stacks) <= 1 and not has_copies
         if not self.whole:
             executor.launch(self._compile, self.operations[::-1])
 

@@ -25,6 +25,9 @@ class Walk(NamedTuple):
 
     modes: tuple[int, ...]
     gives: Output  # What is wanted beside the log-weight.
+    # With no atoms, and intervals that are all open below, as a cdf's are, points stand for them at half the
+    # cost. The weight is then not divided by the intervals' probabilities.
+    on_upper_ends: bool = False
 
 
 class Locate(NamedTuple):
@@ -49,7 +52,7 @@ class FullConditional(NamedTuple):
 
 
 type Job = Literal["log_prob", "rosenblatt", "inverse"] | Walk | Locate | FullConditional
-# In place of an edge: draw inside an interval.
+# In place of an edge: draw inside an interval or, if the task inverts, under an upper end.
 DRAW = -1
 
 
@@ -138,7 +141,7 @@ def _tasks(layout: Layout, job: Job) -> Tasks:
     if job == "inverse":
         job = Walk((FREE,) * len(ends), "scores")
     copies = _Copies(layout, forward, np.array(job.modes))
-    return (copies.locate() if isinstance(job, Locate) else copies.walk(job.gives)).pruned()
+    return (copies.locate() if isinstance(job, Locate) else copies.walk(job)).pruned()
 
 
 class _Copies:
@@ -173,7 +176,7 @@ class _Copies:
         values = self.forward.values + np.outer(self.drawn[self.owner], [0, 1, 1])
         return self.forward._replace(values=values, in_density=np.zeros_like(self.down)).only(self.down)
 
-    def _shared(self) -> list[Tasks]:
+    def _shared(self, on_upper_ends: bool = False) -> list[Tasks]:
         """The other forward tasks, those on intervals, and those that find atoms."""
         forward = self.forward
         inside = forward.in_density & (self.modes[self.owner] == INTERVAL)
@@ -182,13 +185,15 @@ class _Copies:
         points = found + self.drawn[found]
         lookups = len(self.layout.stack) + np.cumsum(self.discrete)[found] - 1
         up = forward._replace(in_density=forward.in_density & ~self.down)
+        boxes = forward._replace(values=on_boxes, on_interval=inside).only(inside)
+        none = ~boxes.on_interval
         return [
             up.only(~self.down | self.discrete[self.owner]),
-            forward._replace(values=on_boxes, on_interval=inside).only(inside),
+            boxes._replace(in_density=none, on_interval=none) if on_upper_ends else boxes,
             self._without_edges(lookups, points, points, found),
         ]
 
-    def walk(self, gives: Output) -> Tasks:
+    def walk(self, job: Walk) -> Tasks:
         kept = self.intervals
         points = self._on_points()
         inverses = points._replace(values=points.values[:, [0, 2, 1]], inverts=~points.inverts)
@@ -196,6 +201,8 @@ class _Copies:
         draws = self._without_edges(
             np.full(len(kept), DRAW), self.ends[kept] + self.box, kept + self.noise, starts[kept]
         )
+        if job.on_upper_ends:
+            draws = draws._replace(inverts=~draws.inverts, in_density=~draws.in_density)
         is_mode = [self.modes == GIVEN, self.modes == INTERVAL]
         initial = np.select(is_mode, [self.variables, self.variables + self.box], starts)
         results = {
@@ -203,7 +210,11 @@ class _Copies:
             "scores": self.variables + self.drawn,
             "residuals": np.r_[self.ends[self.modes == GIVEN], self.ends[kept] + self.box],
         }
-        return _joined([inverses, *self._shared(), draws], np.r_[initial, kept + self.noise], results[gives])
+        return _joined(
+            [inverses, *self._shared(job.on_upper_ends), draws],
+            np.r_[initial, kept + self.noise],
+            results[job.gives],
+        )
 
     def locate(self) -> Tasks:
         kept = self.intervals
@@ -230,6 +241,8 @@ def _slice(density: Tasks, job: FullConditional) -> Tasks:
 
 
 def uses_intervals(layout: Layout, job: Job) -> bool:
+    if isinstance(job, Walk) and job.on_upper_ends:
+        return False
     return bool(layout.discrete) or (isinstance(job, Walk | Locate) and INTERVAL in job.modes)
 
 
