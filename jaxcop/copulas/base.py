@@ -23,7 +23,7 @@ from jaxcop.execution.noise import SamplingMethod, draw_noise
 from jaxcop.inference.conditional import CDF_RTOL, Multivariate
 from jaxcop.inference.evidence import GIVEN, INTERVAL, Modes, Output, SequentialSampler
 from jaxcop.inference.probability import Estimate, with_gaps_integrated
-from jaxcop.numerics import normal
+from jaxcop.numerics import normal, random
 from jaxcop.numerics.normal import Conditioned, ScoreInterval
 from jaxcop.numerics.sampling import fixed_points
 from jaxcop.numerics.scale import checked_intervals, checked_rows, upper_scores
@@ -31,6 +31,8 @@ from jaxcop.pairs.intervals import between
 
 # The fixed points that integrate over atoms.
 _ATOM_POINTS = 256
+# The draws to which a normal approximation is fitted.
+_DRAWS_FOR_A_VARIABLE = 64
 
 
 class Next(NamedTuple):
@@ -138,6 +140,10 @@ class Copula(Family, Multivariate):
 
     def _completed(self, rows: ScoreInterval, drawn: np.ndarray, gives: Output) -> tuple[np.ndarray, Any]:
         return to_host(self._over("_log_prob", rows.high, True)), rows.high[..., :0]
+
+    def _precision(self) -> np.ndarray:
+        z = self.sample(random.fixed_key(), _DRAWS_FOR_A_VARIABLE * (8 + self.dim), scale="normal")
+        return np.linalg.inv(np.corrcoef(np.asarray(z, float).T).reshape(self.dim, self.dim))
 
     def _exact_cdf(self, z: Any, bounded: np.ndarray) -> Any:
         return self._over("_cdf", z, True)

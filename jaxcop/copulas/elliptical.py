@@ -76,6 +76,9 @@ class Elliptical(Copula):
         rows = xp.take_along_axis(matrix, order[..., None], -2)
         return self._replace(correlation=xp.take_along_axis(rows, order[..., None, :], -1))
 
+    def _precision(self) -> np.ndarray:
+        return np.linalg.inv(np.asarray(self.correlation, float))
+
     @abstractmethod
     def _pair(self, rho: Array) -> PairCopula:
         """The copula of two of the variables, which have this correlation."""

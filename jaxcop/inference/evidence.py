@@ -58,6 +58,10 @@ class Conditionable(Protocol):
         """
         ...
 
+    def _precision(self) -> np.ndarray:
+        """The inverse correlation matrix of a Gaussian copula that is like this one."""
+        ...
+
     def _exact_cdf(self, z: Any, bounded: np.ndarray) -> Any:
         """At rows that are infinite but for the `bounded` variables; None if it has no closed form."""
         ...

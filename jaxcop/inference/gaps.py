@@ -10,37 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from jaxcop.core.precision import float_type
 from jaxcop.execution.memory import blocks
-from jaxcop.inference.evidence import FREE, Conditionable, Output, walk_rows
-from jaxcop.inference.lines import ROUGH
+from jaxcop.inference.evidence import Conditionable, Output
+from jaxcop.inference.lines import REACH, Effort
 from jaxcop.inference.mixture import squares
 from jaxcop.inference.transport import carried, quantile_tables
 from jaxcop.inference.weighting import Weighting
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import ScoreInterval
 
-# The normal approximation is fitted to so many draws, and so many more for each variable.
-_DRAWS = 1024
-_DRAWS_FOR_A_VARIABLE = 6
-
-
-def precision_of(rng: np.random.Generator, model: Conditionable, dim: int) -> np.ndarray:
-    """The inverse covariance of the model's normal scores."""
-    sampler = model._sequential_sampler((FREE,) * dim, np.arange(dim))
-    far = np.full((1, dim), normal.max_score(), float_type())
-    count = _DRAWS + _DRAWS_FOR_A_VARIABLE * dim
-    scatter = 1e-10 * count * np.eye(dim)
-    for part in blocks(count, dim):
-        noise = rng.standard_normal((1, part.stop - part.start, dim))
-        z = walk_rows(sampler, ScoreInterval(-far, far), noise, "scores")[1][0].astype(float)
-        scatter += z.T @ z
-    return np.linalg.inv(scatter / count)
+# A scan starts at these distances from the approximation's mean, in its standard deviations, and at two far
+# ends. Each node costs a whole density, so there are few, but a ridge between them still shows in a residual.
+_DISTANCES = np.array([-3.6, -2.3, -1.1, 0, 1.1, 2.3, 3.6])
+_FAR = 6.0
+_EFFORT = Effort(tolerance=0.3, jump=1.8, splits=2, parts=3, passes=16)
 
 
 def row_blocks(count: int, gaps: int, dim: int, points: int) -> list[slice]:
     """Which of so many rows to take together, with so many `gaps` in `dim` variables."""
-    return blocks(count, max(2 * ROUGH.nodes * gaps, points) * (dim + 8))
+    return blocks(count, max(2 * len(_DISTANCES) * gaps, points) * (dim + 8))
 
 
 def _in_scores(model: Conditionable, box: ScoreInterval, gaps: np.ndarray) -> Weighting:
@@ -84,7 +72,11 @@ def by_scans(model: Conditionable, precision: np.ndarray, box: ScoreInterval, fr
         log_density, residuals = plain.only(row)(z, "residuals")
         return log_density - squares(z) / 2, residuals
 
-    tables = quantile_tables(scan, count * dim).reshape(count, -1)
+    centre = means.reshape(-1, 1)
+    spread = np.sqrt(variances).reshape(-1, 1)
+    low = np.minimum(centre - _FAR * spread, -REACH)
+    high = np.maximum(centre + _FAR * spread, REACH)
+    tables = quantile_tables(scan, np.c_[low, centre + spread * _DISTANCES, high], _EFFORT).reshape(count, -1)
     roots = np.linalg.cholesky(covariance) / np.sqrt(variances)[..., None]
 
     def evaluate(data: Any, x: np.ndarray, gives: Output) -> tuple[np.ndarray, Any]:

@@ -110,9 +110,11 @@ def run(rng: np.random.Generator, task: Task, points: int, goal: Goal) -> Sample
     weighting = task.weighting
     count = len(task.rows)
     dim = weighting.dim
+    # With no standard error to find, one run is more even than several.
+    runs = RUNS if goal.rtol < np.inf else 1
     # A first column picks the component.
-    sobol = sobol_integers(points // RUNS, 1 + dim + goal.needs_scores * weighting.spare)
-    shifts = rng.integers(2**32, size=(count, 1, RUNS, sobol.shape[1]), dtype=np.uint32)
+    sobol = sobol_integers(points // runs, 1 + dim + goal.needs_scores * weighting.spare)
+    shifts = rng.integers(2**32, size=(count, 1, runs, sobol.shape[1]), dtype=np.uint32)
     kept = []
     logs = []
     for part in blocks(len(sobol), shifts.size):
@@ -121,8 +123,8 @@ def run(rng: np.random.Generator, task: Task, points: int, goal: Goal) -> Sample
         x = noise[..., :dim] = task.proposal.draw(uniforms[..., 0], noise[..., :dim])
         log_weights = weighting(x if dim else x[:, :1])[0]
         logs.append(log_weights - squares(x) / 2 - task.proposal.log_prob(x))
-        if part.start * RUNS < KEPT_POINTS:
-            kept.append(noise[:, : KEPT_POINTS - part.start * RUNS])
+        if part.start * runs < KEPT_POINTS:
+            kept.append(noise[:, : KEPT_POINTS - part.start * runs])
     log_weights = np.concatenate(logs, axis=1)
     by_run = shares_of(log_weights).reshape(count, -1, RUNS).sum(axis=1)
     noise = np.concatenate(kept, axis=1)

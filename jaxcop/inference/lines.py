@@ -19,10 +19,9 @@ from jaxcop.core.primitives import stop_gradient
 type Integrand = Callable[[Any, Any], tuple[Any, Any]]
 
 # The first nodes are even out to here. Mass beyond is sought so many times as far out at each pass.
-_REACH = 5.6
+REACH = 5.6
 _OUTREACH = 2.5
-# A residual may change by so much across a cell, within the range in which it leaves any mass.
-_LONGEST_JUMP = 1.0
+# Outside this range a residual leaves hardly any mass.
 _RESIDUAL_RANGE = 2.5
 # Log-densities this far under a line's greatest are all the same, and a parabola may rise by so much.
 _FLOOR = 1e4
@@ -37,16 +36,21 @@ _TRACED_PARTS = 8
 class Effort(NamedTuple):
     """How closely to integrate."""
 
-    nodes: int  # At first.
     tolerance: float  # On a bound of the relative error, which is some ten times the error itself.
-    splits: int  # The cells that a pass splits.
+    jump: float  # By which a residual may change across a cell.
+    splits: int  # The cells that a pass splits,
+    parts: int  # and into how many.
     passes: int  # At most.
 
 
 # For an answer; and for the proposal of a sampler, whose weights mend its errors.
-FINE = Effort(56, 5e-3, 8, 60)
-ROUGH = Effort(28, 0.08, 4, 12)
-_PARTS = 4
+FINE = Effort(tolerance=5e-3, jump=1.0, splits=8, parts=4, passes=60)
+ROUGH = Effort(tolerance=0.08, jump=1.0, splits=4, parts=4, passes=12)
+
+
+def even_nodes(count: int, nodes: int) -> np.ndarray:
+    """The first nodes of so many lines, of which nothing is known."""
+    return np.broadcast_to(np.linspace(-REACH, REACH, nodes, dtype=float_type()), (count, nodes))
 
 
 class Cells(NamedTuple):
@@ -115,7 +119,7 @@ class Lines(NamedTuple):
         bump = xp.where(alike, 2 * left * right / xp.where(alike, left + right, 1), 0)
         return xp.clip(bump, -_HIGHEST_BUMP, _HIGHEST_BUMP), xp.abs(left - right)
 
-    def cells(self, parts: int = _PARTS) -> Cells:
+    def cells(self, parts: int = 4) -> Cells:
         """With so many cells between two nodes."""
         top, levels = self._relative()
         bump = self._bumps(levels)[0][..., None]
@@ -132,7 +136,7 @@ class Lines(NamedTuple):
         edges = xp.concatenate([starts, self.nodes[:, -1:]], axis=1)
         return Cells(edges, mass / total[:, None], top + xp.log(total))
 
-    def doubts(self, tolerance: float) -> Any:
+    def doubts(self, effort: Effort) -> Any:
         """For each cell, and for the stretch beyond each end, the share of the mass that it may have wrong."""
         levels = self._relative()[1]
         bump, gap = self._bumps(levels)
@@ -143,11 +147,12 @@ class Lines(NamedTuple):
         if self.residuals.shape[-1]:
             inside = xp.clip(self.residuals, -_RESIDUAL_RANGE, _RESIDUAL_RANGE)
             jump = xp.abs(xp.diff(inside, axis=1)).max(axis=-1)
-            doubt = doubt + xp.where(jump > _LONGEST_JUMP, jump, 0)
+            doubt = doubt + xp.where(jump > effort.jump, jump, 0)
         # A cell this narrow holds a true step.
         narrowest = max(1e-7, 100 * float(np.finfo(float_type()).eps)) * (1 + xp.abs(self.nodes[:, 1:]))
         before, after = (
-            self._beyond(levels - xp.log(total), *ends, tolerance)[:, None] for ends in ((0, 1), (-1, -2))
+            self._beyond(levels - xp.log(total), *ends, effort.tolerance)[:, None]
+            for ends in ((0, 1), (-1, -2))
         )
         return xp.concatenate([before, xp.where(width > narrowest, doubt, 0), after], axis=1)
 
@@ -175,19 +180,18 @@ class Lines(NamedTuple):
         return (low + (high - low) * share).reshape(len(ends), splits * (parts - 1))
 
 
-def resolve(integrand: Integrand, count: int, effort: Effort) -> Iterator[tuple[Lines, Any]]:
-    """Groups of so many lines, as they are finished; and for each line, whether it met the tolerance."""
+def resolve(integrand: Integrand, first: np.ndarray, effort: Effort) -> Iterator[tuple[Lines, Any]]:
+    """From each line's `first` nodes: groups of lines as they are finished, and which met the tolerance."""
 
     def evaluated(rows: Any, nodes: Any) -> Lines:
         log_density, residuals = integrand(rows, nodes)
         return Lines(rows, nodes, log_density, stop_gradient(residuals))
 
-    first = np.linspace(-_REACH, _REACH, effort.nodes, dtype=float_type())
-    lines = evaluated(np.arange(count), np.broadcast_to(first, (count, effort.nodes)))
+    lines = evaluated(np.arange(len(first)), first)
     is_fixed = is_traced(lines)
     passes = _TRACED_PASSES if is_fixed else effort.passes
     for left in range(passes, -1, -1):
-        doubts = stop_gradient(lines).doubts(effort.tolerance)
+        doubts = stop_gradient(lines).doubts(effort)
         holds = ~(doubts.sum(axis=1) > effort.tolerance)
         if not left or (not is_fixed and holds.all()):
             yield lines, holds
@@ -196,5 +200,5 @@ def resolve(integrand: Integrand, count: int, effort: Effort) -> Iterator[tuple[
             yield lines.only(holds), holds[holds]
             lines = lines.only(~holds)
             doubts = doubts[~holds]
-        nodes = lines.following(doubts, effort.splits, _TRACED_PARTS if is_fixed else _PARTS)
+        nodes = lines.following(doubts, effort.splits, _TRACED_PARTS if is_fixed else effort.parts)
         lines = lines.joined(evaluated(lines.rows, nodes))

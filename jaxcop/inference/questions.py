@@ -40,6 +40,10 @@ _THOROUGH = 4
 _CELLS_FOR_SEARCHES = 128
 _MOST_GAPS = 128
 _MOST_POINTS_AFTER_SCANS = 2**14
+# Scans with a smaller effective share may have missed a mode, so the row is searched. With more variables than
+# this that takes many seconds, so it is done only if adapting the scans' proposal fails.
+_SHARE_AFTER_SCANS = 0.1
+_MOST_VARIABLES_TO_SEARCH = 64
 # Planning a sampler takes as long as scanning a few rows, so only so many patterns are tried first.
 _PATTERNS_TO_TRY = 16
 
@@ -112,8 +116,9 @@ class _Inquiry:
 
     def by_scans(self, rows: np.ndarray) -> Results:
         free = free_variables(rows_of(self.box, rows), self.modes)
-        precision = functools.cache(lambda: gaps.precision_of(self.rng, self.model, len(self.modes)))
+        precision = functools.cache(self.model._precision)
         goal = self.goal._replace(most_points=min(self.goal.most_points, _MOST_POINTS_AFTER_SCANS))
+        least_share = _SHARE_AFTER_SCANS if len(self.modes) <= _MOST_VARIABLES_TO_SEARCH else 0
         for group in groups_of(free.sum(axis=1)):
             count = free[group[0]].sum()
             if not 0 < count <= _MOST_GAPS:
@@ -123,8 +128,7 @@ class _Inquiry:
                 weighting = gaps.by_scans(self.model, precision(), rows_of(self.box, own), free[group[part]])
                 task = Task.on_prior(own, weighting)
                 sample = run(self.rng, task, goal.first_points, goal)
-                # Where the scans are far off, they may have missed a mode too.
-                fits = sample.size >= _LEAST_SHARE * goal.first_points
+                fits = sample.size >= least_share * goal.first_points
                 yield from improve(self.rng, task.only(fits), sample.only(fits), goal.first_points, goal)
 
 

@@ -14,8 +14,9 @@ from jaxcop.inference.evidence import Output
 from jaxcop.inference.mixture import squares
 from jaxcop.inference.weighting import Weighting
 
-# Quadrature takes up to so many columns of noise.
+# Quadrature takes up to so many columns of noise, and starts with so many nodes along each.
 MOST_DIMENSIONS = 2
+_NODES = 28
 # The scores at which quantiles are tabulated. Past them a table goes on at no less than the prior's slope.
 _KNOTS = np.linspace(-4, 4, 161)
 _KNOT_STEP = _KNOTS[1] - _KNOTS[0]
@@ -25,10 +26,10 @@ _FLAT_SHARE = 0.04
 _SECTIONS = np.linspace(-4, 4, 33)
 
 
-def quantile_tables(integrand: lines.Integrand, count: int) -> np.ndarray:
-    """Each of so many lines' quantiles at the knots."""
-    tables = np.empty((count, len(_KNOTS)))
-    for found, _ in lines.resolve(integrand, count, lines.ROUGH):
+def quantile_tables(integrand: lines.Integrand, first: np.ndarray, effort: lines.Effort) -> np.ndarray:
+    """Each line's quantiles at the knots, from its `first` nodes."""
+    tables = np.empty((len(first), len(_KNOTS)))
+    for found, _ in lines.resolve(integrand, first, effort):
         cells = found.cells()
         flat = np.sqrt(cells.mass + 1e-300)
         flat /= flat.sum(axis=1, keepdims=True)
@@ -36,6 +37,10 @@ def quantile_tables(integrand: lines.Integrand, count: int) -> np.ndarray:
         is_empty = cells.log_total[:, None] == -np.inf
         tables[found.rows] = np.where(is_empty, _KNOTS, cells.quantiles(special.ndtr(_KNOTS)))
     return tables
+
+
+def _tables(integrand: lines.Integrand, count: int) -> np.ndarray:
+    return quantile_tables(integrand, lines.even_nodes(count, _NODES), lines.ROUGH)
 
 
 def _place(x: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +82,9 @@ def _first_of_two(weighting: Weighting) -> lines.Integrand:
 
     def integrand(rows: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         parts = []
-        for found, _ in lines.resolve(_sections(weighting, rows, nodes), nodes.size, lines.ROUGH):
+        for found, _ in lines.resolve(
+            _sections(weighting, rows, nodes), lines.even_nodes(nodes.size, _NODES), lines.ROUGH
+        ):
             cells = found.cells(1)
             middles = (found.residuals[:, 1:] + found.residuals[:, :-1]) / 2
             parts.append((found.rows, cells.log_total, (cells.mass[:, None] @ middles)[:, 0]))
@@ -92,12 +99,12 @@ def by_quadrature(weighting: Weighting, count: int) -> Weighting:
     """For so many rows, and one or two columns of noise. The second is carried given the first."""
     rows = np.arange(count)
     if weighting.dim == 1:
-        first = quantile_tables(_along_last(weighting, rows, np.zeros((count, 0))), count)
+        first = _tables(_along_last(weighting, rows, np.zeros((count, 0))), count)
         second = np.zeros((count, 0))
     else:
-        first = quantile_tables(_first_of_two(weighting), count)
+        first = _tables(_first_of_two(weighting), count)
         sections = carried(first, rows[:, None], _SECTIONS)[0]
-        second = quantile_tables(_sections(weighting, rows, sections), sections.size).reshape(count, -1)
+        second = _tables(_sections(weighting, rows, sections), sections.size).reshape(count, -1)
 
     def evaluate(data: Any, x: np.ndarray, gives: Output) -> tuple[np.ndarray, Any]:
         inner, first, second = data

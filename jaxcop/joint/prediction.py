@@ -28,6 +28,8 @@ from jaxcop.numerics.random import host_generator
 if TYPE_CHECKING:
     from jaxcop.joint.model import Joint
 
+# The first nodes of a continuous target's quadrature.
+_NODES = 56
 # Missing features are integrated out on weighted draws of this effective size. A discrete target's chances
 # are averaged over so many of them.
 _EFFECTIVE_DRAWS = 1024
@@ -96,7 +98,7 @@ def _on_complete_rows(model: "Joint", box: ScoreInterval, target: int) -> Iterat
         log_density, residuals = along(rows, ScoreInterval(z, z))
         return log_density - z * z / 2 - normal.LOG_SQRT_2PI, residuals
 
-    for found, holds in lines.resolve(integrand, count, lines.FINE):
+    for found, holds in lines.resolve(integrand, lines.even_nodes(count, _NODES), lines.FINE):
         yield found.rows, found.cells(), holds
 
 
@@ -155,7 +157,7 @@ def answer(model: "Joint", rows: Any, target: int, reader: Reader) -> Any:
     parts: list[tuple[np.ndarray, np.ndarray]] = []
     has_gaps = _has_gaps(model, box, target)
     whole = np.flatnonzero(~has_gaps)
-    row_size = 4 * lines.FINE.nodes * (2 + int(model._markov_blanket(target).sum()))
+    row_size = 4 * _NODES * (2 + int(model._markov_blanket(target).sum()))
     with progress_bar(len(has_gaps), "row") as advance, quietly():
 
         def keep(which: np.ndarray, cells: Cells) -> None:

@@ -279,6 +279,9 @@ class Vine(Multivariate):
     def _completed(self, rows: ScoreInterval, drawn: np.ndarray, gives: Output) -> tuple[np.ndarray, Any]:
         return queries.completed(self, rows, drawn, gives)
 
+    def _precision(self) -> np.ndarray:
+        return queries.precision(self)
+
     def _exact_cdf(self, z: Any, bounded: np.ndarray) -> Any:
         return queries.exact_cdf(self, z, bounded)
 

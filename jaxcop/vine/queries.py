@@ -11,19 +11,25 @@ import scipy
 from jaxcop.copulas import Gaussian
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_host
+from jaxcop.core.precision import float_type
 from jaxcop.core.primitives import certainly
+from jaxcop.execution.choice import execution
 from jaxcop.execution.maps import map_values
+from jaxcop.execution.on_numpy import NUMPY
 from jaxcop.inference.evidence import FREE, GIVEN, INTERVAL, Modes, Output, SequentialSampler, rows_of
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import ScoreInterval
 from jaxcop.pairs import Gaussian as GaussianPair
 from jaxcop.vine.engine.machine import Rows
 from jaxcop.vine.engine.tasks import FullConditional, Job, Locate, Walk, tasks_for, uses_intervals
+from jaxcop.vine.layout import Layout
 
 if TYPE_CHECKING:
     from jaxcop.vine.model import Vine
 
 _LARGEST_MATRIX = 512
+# A normal approximation's edges are no stronger than this, so that its matrix can be inverted.
+_MOST_RHO = 0.9999
 # A vine keeps so many of its plans, for the next questions of the same kinds.
 _PLANS_KEPT = 32
 
@@ -52,6 +58,21 @@ def as_gaussian(vine: "Vine") -> Gaussian | None:
     matrix = root.T @ root
     resolved = np.linalg.eigvalsh(matrix)[0] > 1000 * np.finfo(matrix.dtype).eps * vine.dim
     return Gaussian._unchecked(correlation=matrix) if resolved else None
+
+
+def precision(vine: "Vine") -> np.ndarray:
+    """Of the Gaussian vine whose edges have the same Kendall's taus."""
+    layout = vine.layout
+    tau = np.zeros(len(layout.stack))
+    for number, stack in enumerate(vine.stacks):
+        tau[layout.stack == number] = stack.tau()
+    rho = np.sin(np.pi / 2 * np.where(layout.rotation % 180, -tau, tau))[layout.stack >= 0]
+    stacks = (GaussianPair._unchecked(rho=np.clip(rho, -_MOST_RHO, _MOST_RHO).astype(float_type())),)
+    layout = Layout(layout.structure, np.minimum(layout.stack, 0), 0 * layout.rotation)
+    with execution(NUMPY):
+        gaussian = vine._replace(layout=layout, stacks=stacks[: len(rho)], atoms=None)
+        root = np.asarray(gaussian._transform("rosenblatt", np.eye(vine.dim), "normal"), float)
+    return root @ root.T
 
 
 def _reordered(vine: "Vine", modes: Modes, wanted: np.ndarray) -> "Vine":
