@@ -16,7 +16,6 @@ from jaxcop.inference.evidence import (
     SequentialSampler,
     by_pattern,
     free_variables,
-    groups_of,
     log_masses,
     rows_of,
 )
@@ -35,15 +34,13 @@ _LIKELY_EVIDENCE = 0.02
 _POINTS_AFTER_SEARCH = 4096
 # A second search is so many times as large.
 _THOROUGH = 4
-# Scans come before searches in a table with more cells than this. They take rows with up to so many gaps, and
-# spend up to so many points on one.
+# Scans come before searches in a table with more cells than this, and spend up to so many points on a row.
 _CELLS_FOR_SEARCHES = 128
-_MOST_GAPS = 128
 _MOST_POINTS_AFTER_SCANS = 2**14
 # Scans with a smaller effective share may have missed a mode, so the row is searched. With more variables than
 # this that takes many seconds, so it is done only if adapting the scans' proposal fails.
 _SHARE_AFTER_SCANS = 0.1
-_MOST_VARIABLES_TO_SEARCH = 64
+_MOST_VARIABLES_TO_SEARCH = 12
 # Planning a sampler takes as long as scanning a few rows, so only so many patterns are tried first.
 _PATTERNS_TO_TRY = 16
 
@@ -119,17 +116,12 @@ class _Inquiry:
         precision = functools.cache(self.model._precision)
         goal = self.goal._replace(most_points=min(self.goal.most_points, _MOST_POINTS_AFTER_SCANS))
         least_share = _SHARE_AFTER_SCANS if len(self.modes) <= _MOST_VARIABLES_TO_SEARCH else 0
-        for group in groups_of(free.sum(axis=1)):
-            count = free[group[0]].sum()
-            if not 0 < count <= _MOST_GAPS:
-                continue
-            for part in gaps.row_blocks(len(group), count, len(self.modes), goal.first_points):
-                own = rows[group[part]]
-                weighting = gaps.by_scans(self.model, precision(), rows_of(self.box, own), free[group[part]])
-                task = Task.on_prior(own, weighting)
-                sample = run(self.rng, task, goal.first_points, goal)
-                fits = sample.size >= least_share * goal.first_points
-                yield from improve(self.rng, task.only(fits), sample.only(fits), goal.first_points, goal)
+        for block in gaps.row_blocks(free, goal.first_points):
+            weighting = gaps.by_scans(self.model, precision(), rows_of(self.box, rows[block]), free[block])
+            task = Task.on_prior(rows[block], weighting)
+            sample = run(self.rng, task, goal.first_points, goal)
+            fits = sample.size >= least_share * goal.first_points
+            yield from improve(self.rng, task.only(fits), sample.only(fits), goal.first_points, goal)
 
 
 def _is_likely(box: ScoreInterval, log_mean: np.ndarray) -> np.ndarray:

@@ -18,8 +18,8 @@ from jaxcop.inference.weighting import Weighting
 MOST_DIMENSIONS = 2
 _NODES = 28
 # The scores at which quantiles are tabulated. Past them a table goes on at no less than the prior's slope.
-_KNOTS = np.linspace(-4, 4, 161)
-_KNOT_STEP = _KNOTS[1] - _KNOTS[0]
+KNOTS = np.linspace(-4, 4, 161)
+_KNOT_STEP = KNOTS[1] - KNOTS[0]
 # This share of a table follows the root of the mass. It gives the valley between two modes knots of its own.
 _FLAT_SHARE = 0.04
 # The first of two variables has the second's table at these of its own scores.
@@ -28,14 +28,14 @@ _SECTIONS = np.linspace(-4, 4, 33)
 
 def quantile_tables(integrand: lines.Integrand, first: np.ndarray, effort: lines.Effort) -> np.ndarray:
     """Each line's quantiles at the knots, from its `first` nodes."""
-    tables = np.empty((len(first), len(_KNOTS)))
+    tables = np.empty((len(first), len(KNOTS)))
     for found, _ in lines.resolve(integrand, first, effort):
         cells = found.cells()
         flat = np.sqrt(cells.mass + 1e-300)
         flat /= flat.sum(axis=1, keepdims=True)
         cells = cells._replace(mass=(1 - _FLAT_SHARE) * cells.mass + _FLAT_SHARE * flat)
         is_empty = cells.log_total[:, None] == -np.inf
-        tables[found.rows] = np.where(is_empty, _KNOTS, cells.quantiles(special.ndtr(_KNOTS)))
+        tables[found.rows] = np.where(is_empty, KNOTS, cells.quantiles(special.ndtr(KNOTS)))
     return tables
 
 
@@ -52,11 +52,11 @@ def _place(x: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def carried(tables: np.ndarray, table: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The value and the slope at each x of its own `table`, which is a place among the flattened `tables`."""
-    piece, share = _place(x, _KNOTS)
-    first = table * len(_KNOTS) + piece
+    piece, share = _place(x, KNOTS)
+    first = table * len(KNOTS) + piece
     low = tables.take(first)
     rise = np.maximum(tables.take(first + 1) - low, 1e-300)
-    excess = x - np.clip(x, _KNOTS[0], _KNOTS[-1])
+    excess = x - np.clip(x, KNOTS[0], KNOTS[-1])
     slope = np.where(excess == 0, rise / _KNOT_STEP, np.maximum(rise / _KNOT_STEP, 1))
     return low + share * rise + excess * slope, slope
 

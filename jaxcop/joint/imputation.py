@@ -15,11 +15,6 @@ from jaxcop.numerics.random import host_generator
 if TYPE_CHECKING:
     from jaxcop.joint.model import Joint
 
-# Medians come from weighted Sobol points. Their effective number is this budget over the cells of the rows
-# with gaps, within these limits.
-_BUDGET = 2**20
-_EFFECTIVE_DRAWS = 32, 2048
-
 
 def fill(model: "Joint", rows: np.ndarray, key: Array | None) -> np.ndarray:
     """Encoded rows for the gaps: one draw with a key, and otherwise medians, or modes of unordered categories."""
@@ -50,6 +45,6 @@ def fill(model: "Joint", rows: np.ndarray, key: Array | None) -> np.ndarray:
             chosen[gap] = np.median(drawn[gap, places == likeliest])
         scores[which[row], column] = chosen
 
-    size = int(np.clip(_BUDGET // max(len(holed) * model.dim, 1), *_EFFECTIVE_DRAWS))
+    size = prediction.draws_for(model, len(holed))
     draws.summarise(host_generator(random.fixed_key()), evidence, size, keep)
     return np.where(is_gap, stacking.values(model.parts, scores), rows)

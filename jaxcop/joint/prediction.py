@@ -24,16 +24,22 @@ from jaxcop.margins.base import SCORES, VALUES
 from jaxcop.numerics import normal, random
 from jaxcop.numerics.normal import ScoreInterval
 from jaxcop.numerics.random import host_generator
+from jaxcop.vine.model import Vine
 
 if TYPE_CHECKING:
     from jaxcop.joint.model import Joint
 
 # The first nodes of a continuous target's quadrature.
 _NODES = 56
-# Missing features are integrated out on weighted draws of this effective size. A discrete target's chances
-# are averaged over so many of them.
-_EFFECTIVE_DRAWS = 1024
-_COMPLETIONS = 512
+# Gaps are integrated out on weighted Sobol points. Their effective number is this budget over the rows and
+# the edges, within these limits. An edge of a vine with atoms counts for several.
+_BUDGET = 2**22
+_FEWEST_DRAWS = 32
+_MOST_DRAWS = 2048
+_EDGE_WITH_ATOMS = 4
+# A prediction takes at least so many. A discrete target's chances are averaged over up to so many.
+_FEWEST_TO_PREDICT = 128
+_MOST_COMPLETIONS = 512
 # A discrete target is cut at these scores' atoms, and a continuous one's quantiles are tabulated on these.
 _CUTS = np.linspace(-5, 5, 128)
 _TABLE = np.linspace(-12, 12, 4096)
@@ -69,6 +75,13 @@ def edges_of(margin: Margin) -> Any:
         [np.array([-normal.max_score()], float_type()), inner, np.array([normal.max_score()], float_type())]
     )
     return np.unique(edges) if values is None and not is_traced(edges) else edges
+
+
+def draws_for(model: "Joint", rows: int) -> int:
+    """The effective number of draws for each of so many rows with gaps."""
+    edges = model.copula.layout.dependent_edges if isinstance(model.copula, Vine) else 0
+    cost = rows * max(edges, model.dim) * (_EDGE_WITH_ATOMS if model._discrete else 1)
+    return int(np.clip(_BUDGET // max(cost, 1), _FEWEST_DRAWS, _MOST_DRAWS))
 
 
 def _given_all(model: "Joint", box: ScoreInterval, target: int) -> Along:
@@ -123,21 +136,24 @@ def _on_rows_with_gaps(
     margin = stacking.unshifted(model.parts[target])
     box = ScoreInterval(*(np.where(np.arange(model.dim) == target, np.nan, end) for end in box))
 
+    size = max(draws_for(model, len(holed)), _FEWEST_TO_PREDICT)
+    completions = min(size, _MOST_COMPLETIONS)
+
     def on_draws(rows: np.ndarray, z: np.ndarray, shares: np.ndarray) -> None:
         if not margin.discrete:
             keep(rows, Cells.of_draws(z[..., target], shares))
             return
         # The mean of exact chances given the features gives a rare class its due, which a count would not.
         edges = edges_of(margin)
-        z = np.take_along_axis(z, resampled(rng, np.log(shares), _COMPLETIONS)[..., None], 1)
-        for part in blocks(len(rows), _COMPLETIONS * len(edges) * model.dim):
+        z = np.take_along_axis(z, resampled(rng, np.log(shares), completions)[..., None], 1)
+        for part in blocks(len(rows), completions * len(edges) * model.dim):
             completed = _with_atoms(model, rows_of(box, rows[part]), z[part])
             cells = _on_atoms(_given_all(model, completed, target), edges)
-            mass = cells.mass.reshape(-1, _COMPLETIONS, len(edges) - 1).mean(axis=1)
+            mass = cells.mass.reshape(-1, completions, len(edges) - 1).mean(axis=1)
             keep(rows[part], Cells(cells.edges, mass, np.zeros(len(mass))))
 
     copula, modes = model._conditionable((GIVEN,) * model.dim)
-    draws.summarise(rng, Evidence(copula, box, modes, holed), _EFFECTIVE_DRAWS, on_draws)
+    draws.summarise(rng, Evidence(copula, box, modes, holed), size, on_draws)
 
 
 def _has_gaps(model: "Joint", box: ScoreInterval, target: int) -> np.ndarray:
