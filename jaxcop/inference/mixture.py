@@ -18,6 +18,7 @@ _EVEN_SHARE = 0.25
 # wider, by about so many standard deviations of a point's distance from its centre.
 _WIDE_SHARE = 0.125
 _WIDENING = 2.0
+_STRETCH = 4.0
 
 
 def squares(x: np.ndarray) -> np.ndarray:
@@ -36,6 +37,15 @@ class Mixture(NamedTuple):
     def standard(cls, rows: int, dim: int) -> "Mixture":
         zeros = np.zeros((rows, 1, 1, dim))
         return cls(np.ones((rows, 1)), zeros, np.broadcast_to(np.eye(dim), (rows, 1, dim, dim)), zeros + 1)
+
+    @classmethod
+    def far_reaching(cls, rows: int, dim: int) -> "Mixture":
+        """Half standard, and half stretched along one coordinate at a time."""
+        standard = cls.standard(rows, dim)
+        stretched = [
+            standard._replace(spreads=standard.spreads + (_STRETCH - 1) * unit) for unit in np.eye(dim)
+        ]
+        return cls.blended([standard, *stretched], [0.5, *[0.5 / dim] * dim])
 
     @classmethod
     def blended(cls, parts: Sequence["Mixture"], shares: Sequence[float]) -> "Mixture":

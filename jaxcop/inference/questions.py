@@ -21,6 +21,7 @@ from jaxcop.inference.evidence import (
 )
 from jaxcop.inference.exploration import explore, other_starts
 from jaxcop.inference.importance import RUNS, Goal, Sample, Task, improve, row_blocks, run
+from jaxcop.inference.mixture import Mixture
 from jaxcop.inference.transport import MOST_DIMENSIONS, by_quadrature
 from jaxcop.inference.weighting import Weighting
 from jaxcop.numerics.normal import ScoreInterval
@@ -37,10 +38,12 @@ _THOROUGH = 4
 # Scans come before searches in a table with more cells than this, and spend up to so many points on a row.
 _CELLS_FOR_SEARCHES = 128
 _MOST_POINTS_AFTER_SCANS = 2**14
-# Scans with a smaller effective share may have missed a mode, so the row is searched. With more variables than
-# this that takes many seconds, so it is done only if adapting the scans' proposal fails.
-_SHARE_AFTER_SCANS = 0.1
-_MOST_VARIABLES_TO_SEARCH = 12
+# Scans with a smaller effective share may have missed a mode. A row of few variables is then searched. With
+# more, that takes seconds, so it first gets so many points that reach far, and must reach this effective size.
+_SHARE_AFTER_SCANS = 0.3
+_MOST_VARIABLES_TO_SEARCH = 8
+_FAR_POINTS = 1024
+_FAR_SIZE = 128
 # Planning a sampler takes as long as scanning a few rows, so only so many patterns are tried first.
 _PATTERNS_TO_TRY = 16
 
@@ -115,13 +118,22 @@ class _Inquiry:
         free = free_variables(rows_of(self.box, rows), self.modes)
         precision = functools.cache(self.model._precision)
         goal = self.goal._replace(most_points=min(self.goal.most_points, _MOST_POINTS_AFTER_SCANS))
-        least_share = _SHARE_AFTER_SCANS if len(self.modes) <= _MOST_VARIABLES_TO_SEARCH else 0
         for block in gaps.row_blocks(free, goal.first_points):
             weighting = gaps.by_scans(self.model, precision(), rows_of(self.box, rows[block]), free[block])
             task = Task.on_prior(rows[block], weighting)
             sample = run(self.rng, task, goal.first_points, goal)
-            fits = sample.size >= least_share * goal.first_points
+            fits = sample.size >= _SHARE_AFTER_SCANS * goal.first_points
             yield from improve(self.rng, task.only(fits), sample.only(fits), goal.first_points, goal)
+            if len(self.modes) > _MOST_VARIABLES_TO_SEARCH:
+                yield from self._reach_far(task.only(~fits), goal)
+
+    def _reach_far(self, task: Task, goal: Goal) -> Results:
+        points = max(goal.first_points, _FAR_POINTS)
+        goal = goal._replace(least_size=max(goal.least_size, _FAR_SIZE))
+        for part in row_blocks(len(task.rows), points, task.weighting):
+            own = task.only(part)
+            own = own._replace(proposal=Mixture.far_reaching(len(own.rows), own.weighting.dim))
+            yield from improve(self.rng, own, run(self.rng, own, points, goal), points, goal)
 
 
 def _is_likely(box: ScoreInterval, log_mean: np.ndarray) -> np.ndarray:

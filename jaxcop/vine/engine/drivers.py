@@ -71,4 +71,7 @@ def _load(layout: Layout, stacks: tuple[Family, ...], job: Job, n: int) -> float
     # The inner part of a full conditional visits only the edges that involve its target.
     edges = layout.dependent_edges
     tasks = min(edges, dim) if isinstance(job, FullConditional) and job.inner else edges
-    return costs.vine_job(2 * tasks, n, len(stacks), not isinstance(job, str))
+    is_question = not isinstance(job, str)
+    # With atoms a family has a program for each way to pair points and intervals.
+    programs = len(stacks) * (4 if is_question and layout.discrete else 1)
+    return costs.vine_job(2 * tasks, n, programs, is_question)
