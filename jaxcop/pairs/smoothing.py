@@ -18,6 +18,8 @@ from jaxcop.numerics.binning import Position, bin_counts, interpolate
 from jaxcop.pairs.grid import Knots
 
 GRID_SIZE = 64
+# For a sharp relation that is curved: the bins of an estimate, and the knots of the grid that holds it.
+SHARP_SIZES = ((95, 2 * GRID_SIZE), (255, 5 * GRID_SIZE))
 
 # Bins are even in x / sqrt(1 + (x / knee)²): fine in the middle, and reaching out to 9 standard deviations.
 _KNEE, _SPAN = 4.0, 3.65
@@ -25,7 +27,7 @@ _FLOOR = 1e-12
 # The ladder of bandwidths runs from this many bin widths up to this many standard deviations.
 _NARROWEST, _WIDEST = 0.85, 1.3
 # Steps toward the best mixing weights, by the number of bins. Stopping early shrinks them, as few rows need.
-_EM_STEPS = {33: 14, 47: 30, 63: 60}
+_EM_STEPS = {33: 14, 47: 30, 63: 60, 95: 30, 255: 30}
 
 
 def bins_for(n: float) -> int:

@@ -25,6 +25,8 @@ from jaxcop.pairs.oriented import Oriented, orientation
 
 # Gains that differ by less than this are a tie, which goes to the earlier, simpler family.
 _TIE = 1e-3
+# Finer bins are tried where the usual ones gained this much log-likelihood a row.
+_GAIN_TO_SHARPEN = 0.5
 
 
 class Settings(NamedTuple):
@@ -32,6 +34,7 @@ class Settings(NamedTuple):
     optimizer: Optimizer | None
     rotates: bool = True
     shrinks: bool = False
+    sharpens: bool = False  # Whether a strong kernel edge also tries finer bins.
 
     @property
     def needs_xla(self) -> bool:
@@ -82,7 +85,11 @@ def fit_edges(data: Edges, settings: Settings) -> FittedEdges:
     entries = []
     if Kernel in settings.families:
         needed = floor if screened is None else np.maximum(floor, screened.best - screened.margin)
-        entries = _fit_kernels(data, facts, needed)
+        bins = smoothing.bins_for(data.scores.total_weight)
+        sizes = np.where(facts.usable, smoothing.grid_size(facts.rho), 0)
+        entries = _fit_kernels(data, bins, sizes, needed)
+        if settings.sharpens:
+            entries = _sharpened(data, entries, floor)
     if screened is not None:
         needed = _best(entries, floor)[0]
         if may_drop:
@@ -174,16 +181,12 @@ def _smooth(bins: int, size: int, scores: Array, needed: Array, weights: RowWeig
     return cond(held_out + 2 * xp.sqrt(dof) + 0.02 * xp.abs(held_out) > needed, finish, give_up)
 
 
-def _fit_kernels(data: Edges, facts: _Facts, needed: np.ndarray) -> list[_Entry]:
+def _fit_kernels(data: Edges, bins: int, sizes: np.ndarray, needed: np.ndarray) -> list[_Entry]:
+    """On grids of the given `sizes`, but for the edges where that is 0."""
     # What to add to a log-likelihood on the scores to estimate the true one.
     offset = np.zeros(len(needed)) if data.latent is None else data.latent.offset
     needed = (needed - offset).astype(float_type())
-    bins = smoothing.bins_for(data.scores.total_weight)
-    sizes = smoothing.grid_size(facts.rho)
-    by_size = {
-        size: np.flatnonzero(facts.usable & (sizes == size))
-        for size in np.unique(sizes[facts.usable]).tolist()
-    }
+    by_size = {size: np.flatnonzero(sizes == size) for size in np.unique(sizes[sizes > 0]).tolist()}
     works = [
         Work(Formula(_smooth, bins, size), data.inputs[edges], needed[edges], extra=size**2)
         for size, edges in by_size.items()
@@ -192,6 +195,17 @@ def _fit_kernels(data: Edges, facts: _Facts, needed: np.ndarray) -> list[_Entry]
         _Entry(Group(edges, 0 * edges, stack), gain + offset[edges])
         for edges, (stack, gain) in zip(by_size.values(), data.scores.map_jobs(works), strict=True)
     ]
+
+
+def _sharpened(data: Edges, entries: list[_Entry], floor: np.ndarray) -> list[_Entry]:
+    """With finer estimates of the strong edges, for as long as each is better than the one before."""
+    gain = _best(entries, floor)[0]
+    goes_on = gain > _GAIN_TO_SHARPEN * data.scores.total_weight
+    for bins, size in smoothing.SHARP_SIZES:
+        entries = entries + _fit_kernels(data, bins, size * goes_on, gain)
+        before, gain = gain, _best(entries, floor)[0]
+        goes_on &= gain > before
+    return entries
 
 
 def _best(entries: list[_Entry], floor: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -118,7 +118,8 @@ def fit_vine(
         raise TypeError(f"shrink must be True, False or None, but is {shrink!r}.")
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function of a vine, but is {callback!r}.")
-    settings = Settings(kinds, as_optimizer(optimizer), shrinks=kinds == FITTED if shrink is None else shrink)
+    shrinks = kinds == FITTED if shrink is None else shrink
+    settings = Settings(kinds, as_optimizer(optimizer), shrinks=shrinks, sharpens=target is not None)
     with on_mesh_of(u):
         check_memory(u, lower is not None, _sure_trees(truncate, structure))
         rows = CheckedRows.of(u, lower, None, weights, scale)
