@@ -106,13 +106,13 @@ class VineDensity(DensityMixin, _VineEstimator):
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Each row's log-density; NaN if it has a missing value."""
+        """Each row's log-density, with any missing values integrated out."""
         columns = self._new(X)
-        return np.array(self.model_.log_prob(columns))
+        return np.array(self.model_.log_prob(columns, integrate_missing=True))
 
     def score(self, X: Any, y: Any = None) -> float:  # pyright: ignore[reportIncompatibleMethodOverride]
-        """The total log-density of the complete rows, as in scikit-learn's `KernelDensity`."""
-        return float(np.nansum(self.score_samples(X), dtype=float))
+        """The total log-density of the rows, as in scikit-learn's `KernelDensity`."""
+        return float(np.sum(self.score_samples(X), dtype=float))
 
     def sample(self, n_samples: int = 1, *, random_state: Any) -> Any:
         """Rows like those of the fit. `random_state` is a seed or a `RandomState`."""

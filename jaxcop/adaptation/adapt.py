@@ -15,6 +15,7 @@ from jaxcop.core.tables import Listed, Summary, Table
 from jaxcop.data.frames import Source
 from jaxcop.execution.choice import choose_for_fit, on_the_host
 from jaxcop.execution.maps import map_values
+from jaxcop.execution.progress import counted
 from jaxcop.execution.threads import map_threads
 from jaxcop.fitting.arguments import as_families, as_vine
 from jaxcop.fitting.pairs.edges import Settings
@@ -141,7 +142,7 @@ def adapt(
         raise ValueError(f"With {permutations} permutations no p-value reaches {alpha}. Raise either.")
     table = read_table(source, types or {})
     new, response = _read_target(table.schema, target, response)
-    settings = Settings(as_families(pair_families(families, response)), None)
+    settings = Settings(as_families(pair_families(families, response)), None, sharpens=response is not None)
     base = fit(
         source, margins, types=types, target=response, families=families, truncate=truncate, progress=False
     )
@@ -242,7 +243,8 @@ def _adapt_trees(
         old = pass_on(data.with_lines(data.scores.to_host()), for_source, wanted).scores.to_host()
         return data.with_lines(np.where(in_target, pass_on(data, tree, wanted).scores.to_host(), old))
 
-    trees = [level.tree for level in climb(data, structure.num_trees, Fixed(structure), for_target, advance)]
+    levels = climb(data, structure.num_trees, Fixed(structure), for_target, advance)
+    trees = [next(levels).tree for _ in counted(range(structure.num_trees), "tree")]
     return list(zip(trees, tested, strict=True))
 
 

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxcop.core import xp
 from jaxcop.core.arrays import to_device, to_host
 from jaxcop.core.family import Family
-from jaxcop.core.inputs import Scale, as_key, is_normal
+from jaxcop.core.inputs import Names, Scale, as_key, is_normal, names_field
 from jaxcop.core.precision import float_type
 from jaxcop.core.primitives import certainly, scan, stop_gradient
 from jaxcop.execution.choice import choose
@@ -49,6 +49,7 @@ class Copula(Family, Multivariate):
     So do the private methods, whose rows have at least as many leading axes as the parameters.
     """
 
+    names: Names | None = names_field()
     # Whether the density of the scores is known to be log-concave.
     _is_log_concave: ClassVar[bool] = False
 
@@ -183,18 +184,18 @@ class Copula(Family, Multivariate):
         atoms that is an integral, which is taken on 256 fixed Sobol points.
         """
         if lower is None and not integrate_missing:
-            return to_device(self._over("_log_prob", *checked_rows(u, self.dim, scale)))
-        rows = checked_intervals(u, u if lower is None else lower, self.dim, scale)
+            return to_device(self._over("_log_prob", *checked_rows(u, self.names or self.dim, scale)))
+        rows = checked_intervals(u, u if lower is None else lower, self.names or self.dim, scale)
         discrete = [j for j in range(self.dim) if not certainly(~(rows.low[..., j] < rows.high[..., j]))]
         return to_device((self._density_with_gaps if integrate_missing else self._density)(rows, discrete))
 
     def cdf(self, u: ArrayLike, *, scale: Scale = "uniform", rtol: float = CDF_RTOL) -> Array:
         """P(U <= u). Past two Gaussian or Student variables it is an integral, as in `Vine.cdf`."""
-        return to_device(self._over("_cdf", *checked_rows(u, self.dim, scale)))
+        return to_device(self._over("_cdf", *checked_rows(u, self.names or self.dim, scale)))
 
     def cdf_estimate(self, u: ArrayLike, *, scale: Scale = "uniform", rtol: float = CDF_RTOL) -> Estimate:
         """`cdf`, with its standard error."""
-        return self._cdf_estimate(upper_scores(u, self.dim, scale), rtol)
+        return self._cdf_estimate(upper_scores(u, self.names or self.dim, scale), rtol)
 
     def sample(
         self, key: Array, n: int, *, method: SamplingMethod = "random", scale: Scale = "uniform"

@@ -97,7 +97,7 @@ class Elliptical(Copula):
         return reliable_value(copula._cdf_estimate(box.high, CDF_RTOL))
 
     def cdf(self, u: ArrayLike, *, scale: Scale = "uniform", rtol: float = CDF_RTOL) -> Array:
-        z = upper_scores(u, self.dim, scale)
+        z = upper_scores(u, self.names or self.dim, scale)
         shape = self._broadcast_rows(z.shape[:-1])
         if (exact := self._exact_cdf(z, np.arange(self.dim))) is not None:
             return to_device(to_working_dtype(exact))

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced
-from jaxcop.core.model import Model
+from jaxcop.core.model import Model, broadcast_batches
 from jaxcop.core.parameters import Interval, Parameter
 from jaxcop.core.unconstrained import from_free, to_free
 
@@ -52,11 +52,7 @@ class Family(Model):
         return ""
 
     def _check_shapes(self) -> None:
-        shapes = {name: getattr(self, name).shape for name in self._parameters()}
-        try:
-            np.broadcast_shapes(*shapes.values())
-        except ValueError:
-            raise ValueError(f"The parameters' shapes must broadcast together, but are {shapes}.") from None
+        broadcast_batches(*(getattr(self, name).shape for name in self._parameters()))
 
     def _valid(self) -> Array:
         """Whether the parameters are valid, over the batch. Traced ones escape the constructor's check."""

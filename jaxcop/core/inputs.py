@@ -3,7 +3,7 @@
 import contextlib
 import operator
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Literal
 
 import jax
@@ -11,9 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcop.core.arrays import is_sharded, is_traced, to_host, untraced
+from jaxcop.core.module import static
 
 # Copula-scale values are u in [0, 1], or its normal scores, which hold tails that u cannot.
 type Scale = Literal["uniform", "normal"]
+# The columns of the frame that a copula was fitted to; and those, or else how many columns it takes.
+type Names = tuple[Hashable, ...]
+type Width = Names | int | None
 # Two points are always perfectly dependent.
 FEWEST_ROWS = 3
 
@@ -107,6 +111,32 @@ def aligned(columns: Mapping[Any, Any]) -> Mapping[Any, Any]:
         return (column.convert_dtypes() if gains_gaps else column).reindex(index)
 
     return {**columns, **{name: on_index(column) for name, column in series.items()}}
+
+
+def names_field() -> Any:
+    """Declare the `names` of a copula."""
+    return static(default=None, kw_only=True)
+
+
+def names_of(data: Any) -> Names | None:
+    """A frame's names, if they tell its columns apart."""
+    names = tuple(getattr(data, "columns", ()))
+    return names if names and len(set(names)) == len(names) else None
+
+
+def matched(data: Any, width: Width) -> tuple[Any, int | None]:
+    """A frame with the named columns in their order, or other data as they are; and the number of columns."""
+    if not isinstance(width, tuple):
+        return data, width
+    found = names_of(data)
+    if found is not None and set(width) <= set(found):
+        return data[list(width)], len(width)
+    if found in (None, tuple(range(len(width)))) or width == tuple(range(len(width))):
+        return data, len(width)
+    absent = [name for name in width if name not in data.columns]
+    raise ValueError(
+        f"The frame lacks the columns {absent[:12]} of the fit. To match by position, pass frame.to_numpy()."
+    )
 
 
 def as_rows(data: Any, width: int | None, name: str) -> Any:

@@ -1,5 +1,6 @@
 """What every model has."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Self
@@ -43,6 +44,7 @@ class Model(Module, ABC):
         return flatten(self, grids)
 
     def _broadcast_rows(self, rows: tuple[int, ...]) -> tuple[int, ...]:
+        _refuse_column_against_row(rows, self.batch_shape)
         try:
             return np.broadcast_shapes(rows, self.batch_shape)
         except ValueError:
@@ -50,3 +52,24 @@ class Model(Module, ABC):
                 f"The rows have shape {rows} and the parameters have shape {self.batch_shape}, which do not "
                 "broadcast. Give one parameter value for each row, or one for all."
             ) from None
+
+
+def _refuse_column_against_row(first: tuple[int, ...], second: tuple[int, ...]) -> None:
+    """Shapes (n, 1) and (n,) broadcast to (n, n), which nobody who has a value for each of n rows wants."""
+    for column, row in ((first, second), (second, first)):
+        if row and row[-1] > 1 and column == (*row, 1):
+            raise ValueError(
+                f"Parameters and rows of shapes {column} and {row} would pair every one with every other. "
+                f"Drop the last axis of the {column} array, as with x[..., 0]. For the whole table, give the "
+                "other a first axis, as with y[None]."
+            )
+
+
+def broadcast_batches(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape to which parameters of these shapes broadcast."""
+    for first, second in itertools.combinations(set(shapes), 2):
+        _refuse_column_against_row(first, second)
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"The parameters' shapes must broadcast together, but are {list(shapes)}.") from None

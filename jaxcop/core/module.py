@@ -16,9 +16,13 @@ type Leaf = jax.Array | Any
 type Needs = Literal["nothing", "numpy", "xla", "caller"]
 
 
-def static(**options: Any) -> Any:
-    """Declare a field that is part of the pytree's structure. It must be hashable."""
-    return dataclasses.field(metadata={"static": True}, **options)
+def static(kept: Callable[[Any], Any] | None = None, **options: Any) -> Any:
+    """Declare a field that is part of the pytree's structure. It must be hashable.
+
+    `kept` gives the part of it that stays when the pytree is taken apart. The rest, such as the report of a
+    fit, then neither tells two pytrees apart, nor passes from one to another in a cached trace.
+    """
+    return dataclasses.field(metadata={"static": True, "kept": kept}, **options)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -38,11 +42,15 @@ class Module:
         is_ours = cls.__module__.startswith("jaxcop.") and "jnp" not in vars(sys.modules[cls.__module__])
         if not is_ours and "_may_call_jax" not in vars(cls):
             cls._may_call_jax = True
+        kept = {field.name: field.metadata.get("kept") for field in fields}
+        trimmed = [(place, kept[name]) for place, name in enumerate(cls._statics) if kept[name]]
         keys = [jax.tree_util.GetAttrKey(name) for name in cls._children]
 
         def flatten(module: Module) -> tuple[list[Any], tuple[Any, ...]]:
-            values = module.__dict__
-            return [values[name] for name in cls._children], tuple(values[name] for name in cls._statics)
+            statics = [getattr(module, name) for name in cls._statics]
+            for place, kept in trimmed:
+                statics[place] = kept(statics[place])
+            return module._fields(), tuple(statics)
 
         def flatten_with_keys(module: Module) -> tuple[list[Any], tuple[Any, ...]]:
             children, statics = flatten(module)
@@ -78,7 +86,7 @@ class Module:
 
     def __getstate__(self) -> dict[str, Any]:
         """The fields alone, without cached properties."""
-        return {name: self.__dict__[name] for name in self._children + self._statics}
+        return {name: getattr(self, name) for name in self._children + self._statics}
 
 
 class Deferred(Module):

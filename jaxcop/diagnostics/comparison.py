@@ -12,6 +12,7 @@ from scipy import special
 from jaxcop.core.inputs import as_choice, as_count, as_key
 from jaxcop.core.model import Model
 from jaxcop.diagnostics.rosenblatt import Test
+from jaxcop.execution.progress import counted
 from jaxcop.fitting.arguments import complete_rows
 from jaxcop.joint.fit import fit as fit_joint
 from jaxcop.numerics.random import host_generator
@@ -61,7 +62,7 @@ def cross_validate(
     if as_count(folds, "folds", 2) > len(table):
         raise ValueError(f"{folds} folds need at least as many rows, and data has {len(table)}.")
     fold, log_prob = host_generator(as_key(key)).permutation(len(table)) % folds, np.empty(len(table))
-    for held_out in (fold == number for number in range(folds)):
+    for held_out in (fold == number for number in counted(range(folds), "fold")):
         train, test = (
             nw.to_native(table[np.flatnonzero(rows)], pass_through=True) for rows in (~held_out, held_out)
         )

@@ -10,6 +10,7 @@ from scipy import special
 from jaxcop.core.tables import Listed, Summary, Table
 from jaxcop.diagnostics.rosenblatt import legendre
 from jaxcop.execution.choice import choose_for_fit, on_the_host
+from jaxcop.execution.progress import counted
 from jaxcop.fitting.arguments import as_vine
 from jaxcop.fitting.vines.assembly import trees_of
 from jaxcop.fitting.vines.data import CheckedRows, Data
@@ -75,8 +76,8 @@ def _residuals(model: Any, data: Any, lower: Any, caller: str) -> Iterator[_Resi
         vine = as_vine(model, caller)
         if lower is None:
             vine._require_points()
-        names = list(map(str, range(vine.dim)))
-        rows = checked_intervals(data, data if lower is None else lower, vine.dim, "uniform")
+        names = list(map(str, vine.names or range(vine.dim)))
+        rows = checked_intervals(data, data if lower is None else lower, vine.names or vine.dim, "uniform")
     checked = CheckedRows.of(rows.high, rows.low, None, None, "normal")
     scores = checked.on(
         choose_for_fit(2 * len(vine.layout.stack) * len(rows.high) / (len(vine.stacks) + 1), vine)
@@ -92,7 +93,7 @@ def _residuals(model: Any, data: Any, lower: Any, caller: str) -> Iterator[_Resi
     levels = climb(
         scores, len(trees), EveryOutput(vine.structure), lambda t, data: known_tree(data, trees[t])
     )
-    for t, level in enumerate(levels):
+    for t, level in zip(counted(range(vine.num_trees), "tree"), levels, strict=False):
         first = uniforms(level.data)[level.tree.inputs[:, 0]]
         second = uniforms(level.outputs)[1::2]
         for e, edge in enumerate(vine.structure.edges(t)):

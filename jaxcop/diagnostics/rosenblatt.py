@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxcop.core import xp
 from jaxcop.core.arrays import to_host
-from jaxcop.core.inputs import as_count, as_key
+from jaxcop.core.inputs import as_count, as_key, matched
 from jaxcop.core.precision import float_type
 from jaxcop.data.ranks import pseudo_obs
 from jaxcop.execution import costs
@@ -15,6 +15,7 @@ from jaxcop.execution.choice import on_the_host
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import map_samples
 from jaxcop.execution.memory import blocks
+from jaxcop.execution.progress import counted
 from jaxcop.fitting.arguments import as_vine, complete_rows
 from jaxcop.fitting.vines.refit import refit
 from jaxcop.joint.model import Joint
@@ -63,7 +64,7 @@ def goodness_of_fit(key: Array, model: Any, data: Any, bootstrap: int = 199) -> 
             "This test ranks continuous variables, and the model has discrete ones. Use worst_edges."
         )
     first, second = random.split(as_key(key), 2)
-    u = pseudo_obs(data, first).astype(float_type())
+    u = pseudo_obs(matched(data, vine.names)[0], first).astype(float_type())
     if u.ndim != 2 or u.shape[1] != vine.dim:
         raise ValueError(f"data must have shape (n, {vine.dim}), but has shape {u.shape}.")
     complete_rows(np.isnan(u).any(axis=1), "goodness_of_fit")
@@ -72,7 +73,7 @@ def goodness_of_fit(key: Array, model: Any, data: Any, bootstrap: int = 199) -> 
     statistics = []
     # The observed rows take the first place, so that their statistic is computed as the others are.
     parts = blocks(count + 1, u.size)
-    for part, own in zip(parts, random.split(second, len(parts)), strict=True):
+    for part, own in zip(counted(parts, "block"), random.split(second, len(parts)), strict=True):
         size = part.stop - part.start
         draws = np.asarray(fitted.sample(own, size * len(u), scale="normal")).reshape(size, *u.shape)
         samples = ((draws.argsort(axis=1).argsort(axis=1) + 1) / (len(u) + 1)).astype(u.dtype)

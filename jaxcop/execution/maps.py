@@ -138,11 +138,8 @@ def map_samples(formula: Formula, fixed: Any, samples: np.ndarray, load: float) 
     if not isinstance(executor, XlaExecutor):
         with execution(executor):
             # A solver takes a few values of the parameters at once.
-            return np.array(
-                map_threads(
-                    functools.partial(executor.run, formula, fixed), list(samples), 3 * samples.shape[1]
-                )
-            )
+            one = functools.partial(executor.run, formula, fixed)
+            return np.array(map_threads(one, list(samples), 3 * samples.shape[1]))
     numbers, most = _SAMPLES_ON_CPU if executor.on_cpu else (_NUMBERS_ON_ACCELERATOR, bucket(len(samples)))
     size = int(np.clip(numbers // samples[0].size, 1, most))
     program = compiled(Formula(_vmapped, formula), True)

@@ -24,18 +24,22 @@ def _is_watched() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
+def _bar(total: int, unit: str, done: int = 0, shown: bool = True) -> tqdm:
+    hidden = not (shown and _is_watched())
+    return _Bar(
+        total=total, initial=done, unit=unit, delay=_QUIET_SECONDS, leave=False, miniters=0, disable=hidden
+    )
+
+
 @contextlib.contextmanager
 def progress_bar(
     total: int, unit: str, done: int = 0, shown: bool = True
 ) -> Iterator[Callable[[int], object]]:
-    """The function that counts units as done. Work within other work only keeps the outer bar's clock going."""
+    """Gives the function that counts units as done. Within other work, it only moves the outer bar's clock."""
     if _outermost.get() is not None:
         yield lambda _: tick()
         return
-    hidden = not (shown and _is_watched())
-    with _Bar(
-        total=total, initial=done, unit=unit, delay=_QUIET_SECONDS, leave=False, miniters=0, disable=hidden
-    ) as bar:
+    with _bar(total, unit, done, shown) as bar:
         token = _outermost.set(bar)
         try:
             yield bar.update
@@ -50,8 +54,14 @@ def tick() -> None:
 
 
 def counted[T](items: Sequence[T], unit: str) -> Iterator[T]:
-    """The items, with a bar that counts them. The loop over them must not be left early."""
-    with progress_bar(len(items), unit) as advance:
+    """The items, with a bar that counts them. It claims no later work, as a loop can be left at any time."""
+    with _bar(len(items), unit, shown=_outermost.get() is None) as bar:
         for item in items:
             yield item
-            advance(1)
+            bar.update(1)
+            tick()
+
+
+def shown_if(wanted: bool) -> contextlib.AbstractContextManager[object]:
+    """Unless it is `wanted`, no work within this shows a bar."""
+    return contextlib.nullcontext() if wanted else progress_bar(0, "", shown=False)

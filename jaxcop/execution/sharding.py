@@ -11,7 +11,7 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxcop.core.arrays import is_sharded, to_host, untraced
-from jaxcop.core.inputs import Scale, is_normal
+from jaxcop.core.inputs import Scale, Width, is_normal
 from jaxcop.core.precision import float_type
 from jaxcop.execution.programs import programs
 from jaxcop.numerics.scale import checked_rows
@@ -91,10 +91,11 @@ def over_mesh(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     )
 
 
-def checked_shards(data: Any, width: int | None, scale: Scale) -> tuple[Any, bool]:
+def checked_shards(data: Any, width: Width, scale: Scale) -> tuple[Any, bool]:
     """`checked_rows`, except that a sharded array stays where it is."""
     if not is_sharded(data):
         return checked_rows(data, width, scale)
+    width = matched(data, width)[1]
     with untraced(), jax.set_mesh(mesh_for(data)):
         fits = data.ndim and data.size and width in (None, data.shape[-1])
         if not (fits and to_host(_in_range(data, is_normal(scale)))):

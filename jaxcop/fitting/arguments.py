@@ -64,7 +64,11 @@ def as_vine(model: Any, caller: str) -> Vine:
         )
     if model.batch_shape:
         raise ValueError(f"{caller} cannot take parameters that vary by row. For many models, use jax.vmap.")
-    return model if isinstance(model, Vine) else Vine(Structure.dvine([0, 1]), [[model]])
+    return (
+        model
+        if isinstance(model, Vine)
+        else Vine(Structure.dvine([0, 1]), [[model]])._replace(names=model.names)
+    )
 
 
 def complete_rows(missing: Any, caller: str) -> None:
@@ -77,7 +81,7 @@ def complete_rows(missing: Any, caller: str) -> None:
 
 def complete_scores(model: Any, data: Any, scale: Scale, caller: str) -> np.ndarray:
     """Scores on the host, for methods that need each row's joint density."""
-    rows, are_scores = checked_rows(data, model.dim, scale)
+    rows, are_scores = checked_rows(data, model.names or model.dim, scale)
     check_table(rows)
     complete_rows(np.isnan(rows).any(axis=1), caller)
     return to_host(map_values(normal.saturate if are_scores else normal.from_unit, rows))

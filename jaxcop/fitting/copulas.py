@@ -12,7 +12,7 @@ from jaxcop import copulas, pairs
 from jaxcop.copulas import Copula, Empirical, Gaussian, Student
 from jaxcop.core import xp
 from jaxcop.core.arrays import to_host
-from jaxcop.core.inputs import FEWEST_ROWS, Scale, as_choice, check_table
+from jaxcop.core.inputs import FEWEST_ROWS, Scale, as_choice, check_table, names_of
 from jaxcop.core.precision import float_type
 from jaxcop.execution import costs
 from jaxcop.execution.choice import choose_for_fit, on_the_host
@@ -20,6 +20,7 @@ from jaxcop.execution.executor import Formula, RowWeights
 from jaxcop.execution.likelihood import Observations
 from jaxcop.execution.maps import each_row, map_rows, run
 from jaxcop.execution.memory import blocks
+from jaxcop.execution.progress import counted
 from jaxcop.fitting.bounded import Fit, maximise
 from jaxcop.fitting.correlation import fit_correlation
 from jaxcop.fitting.pairs.edges import Settings
@@ -55,6 +56,10 @@ def fit_copula(
     kind = copulas.FAMILIES[as_choice(family, "family", copulas.FAMILIES)]
     rows = checked_intervals(u, u if lower is None else lower, None, scale)
     check_table(rows.high)
+    return _fitted(kind, rows)._replace(names=names_of(u))
+
+
+def _fitted(kind: type[Copula], rows: ScoreInterval) -> Copula:
     if kind is Empirical:
         return _empirical(rows)
     # A constant column says nothing, and would look like a strong dependence.
@@ -111,7 +116,7 @@ def _fit_pairs(
     data = checked.on(choose_for_fit(checked.load(len(edges))))
     settings = Settings((family,), None, rotates=False)
     found = {name: np.full(len(edges), np.nan) for name in family._parameters()}
-    for part in blocks(len(edges), data.rows):
+    for part in counted(blocks(len(edges), data.rows), "block"):
         for fitted, _, stack in fit_tree(data, edges[part], settings).fitted.groups:
             for name, values in found.items():
                 values[part][fitted] = getattr(stack, name)

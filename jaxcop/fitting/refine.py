@@ -1,7 +1,6 @@
 """`refine`: maximum likelihood over all parameters at once."""
 
 import functools
-import itertools
 import typing
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,6 +18,7 @@ from jaxcop.core.unconstrained import off_bounds
 from jaxcop.execution.choice import on_the_host, xla
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import weighted_pieces
+from jaxcop.execution.progress import counted
 from jaxcop.fitting.arguments import as_optimizer, as_weights, complete_rows, complete_scores
 from jaxcop.numerics.scale import checked_intervals
 from jaxcop.numerics.solver import Optimizer
@@ -88,7 +88,7 @@ def _rows(model: Any, data: Any, lower: Any, scale: Scale) -> np.ndarray:
     rows = (
         model._encode(data)
         if lower is None
-        else np.stack(checked_intervals(data, lower, model.dim, scale), axis=1)
+        else np.stack(checked_intervals(data, lower, model.names or model.dim, scale), axis=1)
     )
     complete_rows(np.isnan(rows).reshape(len(rows), -1).any(axis=1), "refine")
     return rows
@@ -130,7 +130,8 @@ def _update(optimizer: Any, theta: Array, state: Any, value: Array, gradient: Ar
 def _descend(optimizer: Any, rebuild: Any, theta: Array, batches: list[Batch], steps: int) -> Array:
     """With one batch, the best point visited. Minibatch losses cannot be compared, so otherwise the last."""
     state, best, lowest = optimizer.init(theta), theta, np.inf
-    for batch in itertools.islice(itertools.cycle(batches), steps + 1):
+    for step in counted(range(steps + 1), "step"):
+        batch = batches[step % len(batches)]
         value, gradient = _loss_and_gradient(theta, rebuild=rebuild, batch=batch)
         if not np.isfinite(value := float(value)) or (not np.any(gradient) and len(batches) == 1):
             return theta if value < lowest else best
@@ -181,7 +182,7 @@ def _lbfgs(evaluate: Callable[[Any], tuple[Any, Any]], start: Any, steps: int, t
     theta, state, fresh = np.asarray(start), _direction().init(start), True
     value, gradient = evaluate(theta)
     history = [value]
-    for _ in range(steps):
+    for _ in counted(range(steps), "step"):
         direction, state = xla().run(Formula(_direction().update), gradient, state, theta)
         for move in _moves(-np.asarray(direction)):
             trial = evaluate(theta + move)

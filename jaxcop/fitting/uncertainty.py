@@ -17,6 +17,7 @@ from jaxcop.core.tables import Table
 from jaxcop.execution.choice import on_the_host, xla
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import each_row
+from jaxcop.execution.progress import counted
 from jaxcop.fitting.arguments import as_vine, complete_scores
 from jaxcop.numerics.normal import LOG_SQRT_2PI, Conditioned, Score
 from jaxcop.pairs import PairCopula
@@ -131,11 +132,14 @@ def _sandwich(derive: Any, free: Any, z: np.ndarray, ranked: bool) -> tuple[np.n
         parts = derive(unit[:count], unit[count:])
         return [part[:, free].astype(float) for part in parts]
 
-    bread = np.stack([along(index)[1].mean(axis=0) for index in np.flatnonzero(free).tolist()], axis=1)
+    bread = np.stack(
+        [along(index)[1].mean(axis=0) for index in counted(np.flatnonzero(free).tolist(), "parameter")],
+        axis=1,
+    )
     influence, inverse = along(-1)[0], np.linalg.pinv(bread)
     step = -inverse @ influence.mean(axis=0)
     # A row also moves the estimates by raising the ranks of all the rows above it.
-    for j in range(dim if ranked else 0):
+    for j in counted(range(dim if ranked else 0), "column"):
         column = z[:, j].astype(float)
         order, by_u = np.argsort(column), along(count + j)[1] * np.exp(column**2 / 2 + LOG_SQRT_2PI)[:, None]
         influence += np.cumsum(by_u[order[::-1]], axis=0)[::-1][np.searchsorted(column[order], column)] / n

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_device, to_host
-from jaxcop.core.inputs import Scale, aligned, as_count, as_key, as_numbers, is_normal, violated
+from jaxcop.core.inputs import Names, Scale, aligned, as_count, as_key, as_numbers, is_normal, violated
 from jaxcop.core.model import Model
 from jaxcop.core.module import Module, static
 from jaxcop.core.parameters import Interval
@@ -65,17 +65,26 @@ class Multivariate(Model):
         @property
         def dim(self) -> int: ...
 
+        @property
+        def names(self) -> Names | None: ...
+
     @abstractmethod
     def _conditionable(self, modes: Modes) -> tuple[Conditionable, Modes]:
         """The copula that answers questions, and the variables' modes as it must see them."""
 
     def _index(self, name: Any) -> int:
+        """By name or, failing that, by position."""
+        if name in (self.names or ()):
+            return (self.names or ()).index(name)
         if isinstance(name, bool) or not isinstance(name, int | np.integer) or not 0 <= name < self.dim:
-            raise ValueError(f"There is no variable {name!r}: they are numbered from 0 to {self.dim - 1}.")
+            named = f", and named {list(self.names[:12])}" if self.names else ""
+            raise ValueError(
+                f"There is no variable {name!r}: they are numbered from 0 to {self.dim - 1}{named}."
+            )
         return int(name)
 
     def _name(self, j: int) -> Any:
-        return j
+        return self.names[j] if self.names else j
 
     def _require_one_member(self, task: str) -> None:
         if self.batch_shape:

@@ -11,6 +11,7 @@ from jaxcop.core.inputs import FEWEST_ROWS, as_choice
 from jaxcop.data.columns import Column, Schema, check_text
 from jaxcop.data.frames import Raw, Source
 from jaxcop.execution.choice import on_the_host
+from jaxcop.execution.progress import shown_if
 from jaxcop.fitting.arguments import as_families
 from jaxcop.fitting.copulas import fit_copula
 from jaxcop.fitting.margins.profiles import are_whole
@@ -88,7 +89,8 @@ def fit(
     table = read_table(data, types or {})
     first = [table.schema.index(name) for name in ([given] if isinstance(given, str) else given)]
     aims = {"given": first, "target": None if target is None else table.schema.index(target)}
-    rankings = fit_margins(table, margins, criterion)
+    with shown_if(progress):
+        rankings = fit_margins(table, margins, criterion)
     parts = tuple(ranking.best for ranking in rankings)
     rows = stacking.working_rows(parts, table.values)
     log_probs, intervals = stacking.read(parts, rows)
@@ -103,7 +105,8 @@ def fit(
         if not isinstance(name, str):
             return Joint(parts, name).copula
         if name != "vine":
-            return fit_copula(intervals.high, name, intervals.low, scale="normal")
+            with shown_if(progress):
+                return fit_copula(intervals.high, name, intervals.low, scale="normal")
         low, high = vine_intervals(intervals)
         options: Any = {"shrink": shrink, "resume": resume, "callback": callback, "progress": progress}
         return fit_vine(high, families, truncate, structure, lower=low, scale="normal", **options, **aims)

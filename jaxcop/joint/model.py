@@ -12,6 +12,7 @@ from jaxcop.copulas import Copula
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_device, to_host
 from jaxcop.core.inputs import Scale, as_key, as_numbers, as_rows, is_normal, violated
+from jaxcop.core.model import broadcast_batches
 from jaxcop.core.module import static
 from jaxcop.core.parameters import Interval
 from jaxcop.core.precision import float_type, to_working_dtype
@@ -54,7 +55,7 @@ def as_margin(margin: Any) -> Margin:
 
 def as_copula(copula: Any) -> Vine | Copula:
     if isinstance(copula, PairCopula):
-        return Vine(Structure.dvine([0, 1]), [[copula]])
+        return Vine(Structure.dvine([0, 1]), [[copula]])._replace(names=copula.names)
     if not isinstance(copula, Vine | Copula):
         raise TypeError(f"copula must be a vine, a pair copula or one of jaxcop.copulas, not {copula!r}.")
     return copula
@@ -74,14 +75,16 @@ class Joint(Multivariate):
     parts: tuple[Margin, ...]
     copula: Vine | Copula
     schema: Schema = static()
-    report: Report | None = static()
-    score: Candidate | None = static()  # On the complete rows of the fit.
+    report: Report | None = static(kept=lambda _: None)
+    score: Candidate | None = static(kept=lambda _: None)  # On the complete rows of the fit.
 
     def __init__(self, margins: Sequence[Any] | Mapping[Hashable, Any], copula: Any) -> None:
         named = dict(margins.items() if isinstance(margins, Mapping | ByName) else enumerate(margins))
         parts, copula = tuple(map(as_margin, named.values())), as_copula(copula)
         if len(parts) != copula.dim:
             raise ValueError(f"The copula has {copula.dim} variables, but there are {len(parts)} margins.")
+        if copula.names and set(copula.names) == set(named) and copula.names != tuple(named):
+            raise ValueError(f"List the margins in the order of the copula's columns, {list(copula.names)}.")
         columns = tuple(Column(name, type_of(part)) for name, part in zip(named, parts, strict=True))
         schema = margins._schema if isinstance(margins, ByName) else Schema(columns)
         self._assign(parts=parts, copula=copula, schema=schema, report=None, score=None)
@@ -115,7 +118,7 @@ class Joint(Multivariate):
 
     @functools.cached_property
     def batch_shape(self) -> tuple[int, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return np.broadcast_shapes(*{part.batch_shape for part in (*self.parts, self.copula)})
+        return broadcast_batches(*{part.batch_shape for part in (*self.parts, self.copula)})
 
     @property
     def num_params(self) -> float:
@@ -242,7 +245,9 @@ class Joint(Multivariate):
 
     def _fit_report(self) -> Report:
         if self.report is None:
-            raise ValueError("This model was built by hand, so it compared nothing. jaxcop.fit does.")
+            raise ValueError(
+                "This model has no report: it was built by hand, or passed through a JAX transformation."
+            )
         return self.report
 
     @functools.cached_property
@@ -344,9 +349,6 @@ class Joint(Multivariate):
 
     def _conditionable(self, modes: Modes) -> tuple[Conditionable, Modes]:
         return self._sampler()._given_atoms(modes, self._discrete)
-
-    def _name(self, j: int) -> Any:
-        return self.names[j]
 
     def _log_margin(self, j: int, value: Any) -> Any:
         return stacking.read([self.parts[j]], self.parts[j]._to_working(value)[..., None])[0][..., 0]

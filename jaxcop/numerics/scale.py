@@ -8,17 +8,28 @@ from scipy import special
 
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced
-from jaxcop.core.inputs import Scale, as_rows, as_unit_rows, is_normal, refuse_infinities, violated
+from jaxcop.core.inputs import (
+    Scale,
+    Width,
+    as_rows,
+    as_unit_rows,
+    is_normal,
+    matched,
+    names_of,
+    refuse_infinities,
+    violated,
+)
 from jaxcop.core.precision import float_type
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import ScoreInterval
 
 
-def checked_rows(data: Any, width: int | None, scale: Scale) -> tuple[Any, bool]:
+def checked_rows(data: Any, width: Width, scale: Scale) -> tuple[Any, bool]:
     """Users' copula-scale rows in the working precision, and whether they are scores.
 
     float32 rounds 1 - 1e-9 to 1, so wider u crosses over as scores, which hold both tails.
     """
+    data, width = matched(data, width)
     if is_normal(scale):
         rows = as_rows(data, width, "u")
         if not is_traced(rows):
@@ -38,11 +49,11 @@ def _host_scores(u: np.ndarray) -> np.ndarray:
 _scores = xp.either(_host_scores, lambda u: normal.from_unit(u.astype(float_type())))
 
 
-def checked_intervals(u: Any, lower: Any, width: int | None, scale: Scale) -> ScoreInterval:
+def checked_intervals(u: Any, lower: Any, width: Width, scale: Scale) -> ScoreInterval:
     """Users' copula-scale rows and their left limits, as scores."""
     as_table = as_rows if is_normal(scale) else as_unit_rows
-    high = as_table(u, width, "u")
-    low = as_table(lower, width, "lower")
+    high = as_table(*matched(u, width), "u")
+    low = as_table(*matched(lower, width if isinstance(width, tuple) else names_of(u) or width), "lower")
     if low.shape != high.shape:
         raise ValueError(f"lower must have the shape of u, {high.shape}, but has shape {low.shape}.")
     if violated(np.greater, low, high):
@@ -62,7 +73,11 @@ def checked_intervals(u: Any, lower: Any, width: int | None, scale: Scale) -> Sc
     return ScoreInterval(scores(low, 0, -far), scores(high, 1, far))
 
 
-def upper_scores(u: Any, width: int, scale: Scale) -> Any:
+def upper_scores(u: Any, width: Width, scale: Scale) -> Any:
     """Users' copula-scale rows as the scores of upper limits, among which 1 is infinite."""
     scores = checked_intervals(u, u, width, scale).high
-    return scores if is_normal(scale) else xp.where(as_rows(u, width, "u") == 1, normal.max_score(), scores)
+    return (
+        scores
+        if is_normal(scale)
+        else xp.where(as_rows(*matched(u, width), "u") == 1, normal.max_score(), scores)
+    )

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_device, to_host
 from jaxcop.core.family import Family
-from jaxcop.core.inputs import Scale, as_key, is_normal
+from jaxcop.core.inputs import Names, Scale, as_key, is_normal, names_field
 from jaxcop.execution import costs
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import map_rows, map_values, run
@@ -38,6 +38,7 @@ class PairCopula(Family):
     that it may replace with closed forms. All of them describe the unrotated family.
     """
 
+    names: Names | None = names_field()
     dim: ClassVar[int] = 2
     # The parameter that `from_tau` and `from_spearman` solve for.
     _strength: ClassVar[str | None] = None
@@ -111,7 +112,7 @@ class PairCopula(Family):
         """The log-density. With left limits `lower`, the log of the probability over the atoms' widths."""
         if lower is None:
             return self._evaluate("log_prob", u, scale)
-        rows = checked_intervals(u, lower, 2, scale)
+        rows = checked_intervals(u, lower, self.names or 2, scale)
         return to_device(self._on_intervals(rows, reverse=_are_points(rows, 1))[0])
 
     def cdf(self, u: ArrayLike, *, scale: Scale = "uniform") -> Array:
@@ -142,7 +143,8 @@ class PairCopula(Family):
 
     def transpose(self) -> Self:
         """The copula of (U2, U1)."""
-        return to_device(to_host(self)._transposed())._rotated(-self._rotation % 360)
+        transposed = to_device(to_host(self)._transposed())._rotated(-self._rotation % 360)
+        return transposed._replace(names=self.names and self.names[::-1])
 
     def tau(self) -> Array:
         """Kendall's tau."""
@@ -175,14 +177,16 @@ class PairCopula(Family):
         return -1 if self._rotation % 180 else 1
 
     def _oriented(self, reverse: bool = False) -> Oriented:
-        return Oriented(self._rotated(0), *orientation(np.array(self._rotation), np.array(reverse)))
+        return Oriented(
+            self._rotated(0)._replace(names=None), *orientation(np.array(self._rotation), np.array(reverse))
+        )
 
     def _measured(self, method: str, factor: int) -> Any:
         load = math.prod(self.batch_shape) * costs.CALIBRATION / 8
         return to_device(run(Formula(_measure, method), self._rotated(0), float(factor), load=load))
 
     def _evaluate(self, method: str, u: ArrayLike, scale: Scale, reverse: bool = False) -> Array:
-        rows, are_scores = checked_rows(u, 2, scale)
+        rows, are_scores = checked_rows(u, self.names or 2, scale)
         self._broadcast_rows(rows.shape[:-1])
         formula = Formula(_evaluate, method, are_scores, is_normal(scale))
         ordered = rows[..., ::-1] if reverse else rows
@@ -191,7 +195,7 @@ class PairCopula(Family):
     def _hfunc(self, u: ArrayLike, lower: ArrayLike | None, scale: Scale, reverse: bool) -> Array:
         if lower is None:
             return self._evaluate("forward", u, scale, reverse)
-        z = self._on_intervals(checked_intervals(u, lower, 2, scale), reverse)[1].high
+        z = self._on_intervals(checked_intervals(u, lower, self.names or 2, scale), reverse)[1].high
         return to_device(z if is_normal(scale) else map_values(normal.cdf, z))
 
     def _on_intervals(self, rows: ScoreInterval, reverse: bool) -> tuple[Array, ScoreInterval]:

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_device, to_host
-from jaxcop.core.inputs import Scale, check_table
+from jaxcop.core.inputs import Scale, check_table, names_of
 from jaxcop.core.parameters import Interval
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import run
@@ -52,7 +52,8 @@ class Kernel(GridCopula):
             width = Interval(0).check(bandwidth, "bandwidth")
             if width.ndim:
                 raise ValueError(f"bandwidth must be one number, but has shape {width.shape}.")
-            return to_device(run(Formula(_with_bandwidth, cls, are_scores), rows, width, load=len(rows)))
+            fitted = run(Formula(_with_bandwidth, cls, are_scores), rows, width, load=len(rows))
+            return to_device(fitted)._replace(names=names_of(u))
         if is_traced(rows):
             raise TypeError(
                 "Under jit, vmap or grad, Kernel.from_data needs a bandwidth, such as n ** (-1 / 6)."
@@ -61,7 +62,7 @@ class Kernel(GridCopula):
         tuned = Formula(
             _tuned, cls, are_scores, smoothing.bins_for(float(count)), int(smoothing.grid_size(rho))
         )
-        return to_device(run(tuned, rows, load=len(rows)))
+        return to_device(run(tuned, rows, load=len(rows)))._replace(names=names_of(u))
 
 
 def _observed(are_scores: bool, rows: Array) -> tuple[Array, Array, Array]:

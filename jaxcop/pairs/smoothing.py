@@ -13,13 +13,13 @@ import numpy as np
 from jax import Array
 
 from jaxcop.core import xp
-from jaxcop.core.primitives import fori_loop, fusion_barrier, tally
-from jaxcop.numerics.binning import Position, bin_counts, interpolate
+from jaxcop.core.primitives import fori_loop, fusion_barrier
+from jaxcop.numerics.binning import Position, bin_counts, interpolate, nearest_counts
 from jaxcop.pairs.grid import Knots
 
 GRID_SIZE = 64
-# For a sharp relation that is curved: the bins of an estimate, and the knots of the grid that holds it.
-SHARP_SIZES = ((95, 2 * GRID_SIZE), (255, 5 * GRID_SIZE))
+# For a sharp relation that is curved: the sizes of finer grids, and the bins of the estimates that they hold.
+SHARP_BINS = {2 * GRID_SIZE: 95, 5 * GRID_SIZE: 255}
 
 # Bins are even in x / sqrt(1 + (x / knee)²): fine in the middle, and reaching out to 9 standard deviations.
 _KNEE, _SPAN = 4.0, 3.65
@@ -117,13 +117,7 @@ def cross_validated(bins: int, z1: Array, z2: Array, weights: Array) -> tuple[Es
     """The tuned estimate, its leave-one-out log-likelihood, and its effective number of parameters."""
     rho, n = correlation(z1, z2, weights), weights.sum()
     centres, widths = _centres(bins, n.dtype)
-    half = bins // 2
-    row, column = (
-        xp.round(xp.clip(_warp(x) * (half / _SPAN), -half, half)).astype(np.int32) + half
-        for x in _whiten(z1, z2, rho)
-    )
-    counts, squares = (tally(bins * bins, (row * bins + column, w)) for w in (weights, weights**2))
-    own_weight = squares / (counts + 1e-30)
+    counts, own_weight = nearest_counts(*map(_warp, _whiten(z1, z2, rho)), weights, _SPAN, bins)
 
     kernels, own_density = _ladder(bins, n.dtype)
     smooth = xp.matmul(xp.matmul(kernels, counts.reshape(bins, bins)), kernels.mT).reshape(len(kernels), -1)

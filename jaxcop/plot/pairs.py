@@ -20,7 +20,7 @@ _LEVELS = {False: [0.1, 0.25, 0.5, 0.8, 1.25, 2, 4, 8], True: [0.005, 0.02, 0.05
 
 def vine_and_names(model: Any, caller: str) -> tuple[Vine, list[str]]:
     vine = as_vine(model.copula if isinstance(model, Joint) else model, caller)
-    return vine, [label(name) for name in getattr(model, "names", range(vine.dim))]
+    return vine, [label(name) for name in model.names or range(vine.dim)]
 
 
 def short_label(edge: Edge, names: list[str]) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxcop.execution.progress import counted
 from jaxcop.execution.threads import map_threads
 
 _NUMBERS_AT_ONCE = 2**18
@@ -62,7 +63,7 @@ def greedy(target: Target) -> np.ndarray:
     """
     size, grid = target.size, np.arange(target.size)
     ranks = np.tile(grid, (target.dim, 1))
-    for column in range(1, target.dim):
+    for column in counted(range(1, target.dim), "column"):
         # Held from the top rank down, so that the sum over the ranks from r up is a running sum.
         errors, taken = np.full((column, size), 0.5), np.zeros(size)
         down = size - 1 - ranks[:column]
@@ -145,7 +146,7 @@ def _best_swaps(costs: np.ndarray) -> list[tuple[int, int]]:
 def improve(ranks: np.ndarray, target: Target, passes: int, reach: int = 12) -> np.ndarray:
     """Swap ranks within each column, against all the other columns, wherever that lowers the deviation."""
     ranks = ranks.copy()
-    for column in list(range(target.dim))[::-1] * passes if target.dim > 1 else ():
+    for column in counted(list(range(target.dim))[::-1] * passes if target.dim > 1 else (), "column"):
         groups = _groups(np.delete(np.arange(target.dim), column), target.size)
         costs = map_threads(
             lambda others, column=column: _swap_costs(ranks, target, column, others, reach), groups

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxcop.core.inputs import as_count, as_key
 from jaxcop.core.tables import Shown, Summary, Table
+from jaxcop.execution.progress import counted
 from jaxcop.numerics import random
 from jaxcop.numerics.random import host_generator
 from jaxcop.scenarios.build import generate
@@ -66,7 +67,7 @@ def stability(
     keys, trials = random.split(as_key(key), as_count(repeats, "repeats", 2)), {}
     for size in sizes:
         values: dict[str, list[tuple[float, float]]] = {}
-        for each in keys:
+        for each in counted(keys, "set"):
             found = reference(each, source, size)
             for name, method in (methods or _METHODS).items():
                 scenarios: Any = (

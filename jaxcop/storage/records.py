@@ -22,16 +22,21 @@ from jaxcop.vine.structure import Structure
 _LIBRARIES = (None, "pandas", "polars", "pyarrow", "modin.pandas", "cudf")
 
 
+def _settings(family: Any) -> list[str]:
+    """A copula's names are saved beside its record."""
+    return [name for name in family._statics if name != "names"]
+
+
 def _member_record(member: Family) -> Record:
     record = family_record(member, registry.FAMILIES if isinstance(member, Margin) else copulas.FAMILIES)
     base = {"base": _member_record(member.base)} if isinstance(member, Wrapper) else {}
-    return record | base | {name: getattr(member, name) for name in member._statics}
+    return record | base | {name: getattr(member, name) for name in _settings(member)}
 
 
 def _member(record: Record, families: dict[str, Any]) -> Any:
     family, fields = read_family(record, families)
     base = {"base": _member(record["base"], families)} if issubclass(family, Wrapper) else {}
-    return family(**fields, **base, **{name: record[name] for name in family._statics})
+    return family(**fields, **base, **{name: record[name] for name in _settings(family)})
 
 
 def _label(value: Any) -> Any:
@@ -137,6 +142,7 @@ class _Kind(NamedTuple):
     read: Callable[[Record], Any]
 
 
+_NAMED = PairCopula | Vine | copulas.Copula
 _KINDS = {
     "pair": _Kind(PairCopula, vines.pair_record, vines.read_pair),
     "structure": _Kind(Structure, vines.structure_record, vines.read_structure),
@@ -150,11 +156,18 @@ _KINDS = {
 def to_record(model: Any) -> Record:
     for name, kind in _KINDS.items():
         if isinstance(model, kind.type):
-            return {"type": name} | kind.write(model)
+            names = model.names if isinstance(model, _NAMED) else None
+            return {"type": name} | kind.write(model) | ({"names": _label(names)} if names else {})
     raise TypeError(f"save takes a jaxcop model and then a path, but the model is a {type(model).__name__}.")
 
 
 def from_record(record: Record) -> Any:
     if record["type"] not in _KINDS:
         raise ValueError(f"it holds an unknown kind of model, {record['type']!r}")
-    return _KINDS[record["type"]].read(record)
+    model = _KINDS[record["type"]].read(record)
+    if "names" not in record:
+        return model
+    names = tuple(_tuples(record["names"]))
+    if not isinstance(model, _NAMED) or not len(names) == len(set(names)) == model.dim:
+        raise ValueError("its names do not match its variables")
+    return model._replace(names=names)

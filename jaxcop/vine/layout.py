@@ -50,8 +50,11 @@ class Layout:
 
     @functools.cached_property
     def _key(self) -> tuple[Any, ...]:
-        rows = [] if self.rows is None else [self.rows]
-        return self.structure, self.discrete, digest(self.stack, self.rotation, *rows)
+        return self.structure, self.discrete, digest(self.stack, self.rotation)
+
+    @functools.cached_property
+    def without_rows(self) -> "Layout":
+        return self if self.rows is None else dataclasses.replace(self, rows=None)
 
     def with_discrete(self, variables: Iterable[int]) -> "Layout":
         if (discrete := tuple(sorted(set(map(int, variables))))) == self.discrete:
@@ -91,7 +94,7 @@ def stack_pairs(structure: Structure, pairs: Sequence[PairCopula]) -> tuple[Layo
             name: _stacked([getattr(pairs[e], name) for e in groups[key]], -1 - first._own_axes.get(name, 0))
             for name in first._children
         }
-        stacks.append(first._rotated(0)._replace(**leaves))
+        stacks.append(first._rotated(0)._replace(names=None, **leaves))
     return Layout(structure, stack, np.array([pair._rotation for pair in pairs], int)), tuple(stacks)
 
 

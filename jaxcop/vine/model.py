@@ -10,7 +10,8 @@ from jax.typing import ArrayLike
 
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_device, to_host
-from jaxcop.core.inputs import Scale, as_choice, as_key, is_normal
+from jaxcop.core.inputs import Names, Scale, as_choice, as_key, is_normal, names_field
+from jaxcop.core.model import broadcast_batches
 from jaxcop.core.module import static
 from jaxcop.core.tables import Summary
 from jaxcop.execution.executor import Formula
@@ -40,21 +41,19 @@ class Vine(Multivariate):
 
     Fewer trees than the structure has mean truncation: the remaining edges are independence.
     Methods take rows of shape `(..., dim)`. With `scale="normal"` they take and give normal scores.
+    A vine that was fitted to a frame has its `names`, and matches other frames' columns by them.
     """
 
     stacks: tuple[PairCopula, ...]
     atoms: Atoms | None
-    layout: Layout = static()
+    layout: Layout = static(kept=lambda layout: layout.without_rows)
+    names: Names | None = names_field()
 
     def __init__(self, structure: Structure, pairs: Sequence[Sequence[PairCopula]]) -> None:
         _check_pairs(as_structure(structure), pairs)
         layout, stacks = stack_pairs(structure.truncated(len(pairs)), [p for tree in pairs for p in tree])
-        self._assign(layout=layout, stacks=stacks, atoms=None)
-        try:
-            _ = self.batch_shape
-        except ValueError:
-            shapes = sorted({pair.batch_shape for tree in pairs for pair in tree})
-            raise ValueError(f"The pairs' batch shapes must broadcast together, but are {shapes}.") from None
+        self._assign(layout=layout, stacks=stacks, atoms=None, names=None)
+        broadcast_batches(*sorted({pair.batch_shape for tree in pairs for pair in tree}))
 
     @property
     def structure(self) -> Structure:
@@ -115,7 +114,7 @@ class Vine(Multivariate):
             return to_device(self._transform("log_prob", u, scale, lower))
         if lower is None:
             self._require_points()
-        rows = checked_intervals(u, u if lower is None else lower, self.dim, scale)
+        rows = checked_intervals(u, u if lower is None else lower, self.names or self.dim, scale)
         vine = self if is_traced(rows) else self._with_atoms_of(rows)
         return to_device(vine._density_with_gaps(rows, vine.discrete))
 
@@ -170,11 +169,11 @@ class Vine(Multivariate):
 
     def cdf_estimate(self, u: ArrayLike, *, scale: Scale = "uniform", rtol: float = CDF_RTOL) -> Estimate:
         """`cdf`, with its standard error."""
-        return self._cdf_estimate(upper_scores(u, self.dim, scale), rtol)
+        return self._cdf_estimate(upper_scores(u, self.names or self.dim, scale), rtol)
 
     def summary(self, max_edges: int | None = 40) -> Summary:
         """Text with the families and a table of the first `max_edges` dependent edges; None lists all."""
-        return Summary.of(*describe(self, max_edges, [str(j) for j in range(self.dim)]))
+        return Summary.of(*describe(self, max_edges, [str(self._name(j)) for j in range(self.dim)]))
 
     def __str__(self) -> str:
         return repr(self) if is_traced(self) else self.summary()
@@ -189,10 +188,12 @@ class Vine(Multivariate):
     def _transform(self, job: Job, u: ArrayLike, scale: Scale, lower: ArrayLike | None = None) -> Array:
         gives_scores = is_normal(scale) and job != "log_prob"
         if lower is not None:
-            return self._on_intervals(job, checked_intervals(u, lower, self.dim, scale), None, gives_scores)
+            return self._on_intervals(
+                job, checked_intervals(u, lower, self.names or self.dim, scale), None, gives_scores
+            )
         if job != "inverse":
             self._require_points()
-        rows, are_scores = checked_shards(u, self.dim, scale)
+        rows, are_scores = checked_shards(u, self.names or self.dim, scale)
         return self._run(job, Rows(rows, are_scores), self._broadcast_rows(rows.shape[:-1]), gives_scores)
 
     def _require_points(self) -> None:

@@ -7,7 +7,7 @@ from scipy import integrate, special, stats
 
 import jaxcop as jc
 from jaxcop import copulas, margins, pairs
-from jaxcop.inference import smc
+from jaxcop.inference import probability
 from tests.cases import KEY, approx, gaussian_rows
 from tests.inference.cases import Disguised, gaussian_given, gaussian_vine
 
@@ -148,10 +148,17 @@ def test_fixed_budget_forms_work_under_transformations():
         jax.jit(lambda end: vine.condition({0: end, 2: end}).sample(KEY, 9))(0.5)
 
 
-def test_poor_draws_are_refused(monkeypatch):
-    monkeypatch.setattr(smc, "_MOST_MOVES", 0)
-    with pytest.raises(ValueError, match="effective size"):
-        CURVED.condition({0: 1e-9, 3: 1e-9}).sample(KEY, 100)
+def test_a_question_that_is_out_of_reach_raises(monkeypatch):
+    monkeypatch.setattr(probability, "_MOST_POINTS", 4096)
+    with pytest.raises(ValueError, match="row 0 cannot be found to rtol=1e-07.*larger rtol"):
+        CURVED.probability(KEY, dict.fromkeys(range(4), (0.2, 0.7)), rtol=1e-7)
+
+
+def test_impossible_evidence_is_refused():
+    band = jc.Vine(jc.Structure.dvine(range(3)), [[pairs.DiagonalBand(0.9)] * 2])
+    with pytest.raises(ValueError, match="row 1 is impossible"):
+        band.condition({0: [0.5, 0.1], 2: [0.5, 0.9]}).sample(KEY, 100)
+    assert band.probability(KEY, {0: (None, 0.1), 2: (0.9, None)}) == (0, 0)
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,41 @@ def test_narrow_and_remote_conditionals_are_found(rho):
     )
 
 
+@pytest.mark.parametrize("noise", [1, 0.1, 3e-3, 1e-4])
+def test_a_sharp_relation_is_not_stepped_over(noise, bits):
+    a, error = np.random.default_rng(0).normal(size=(2, 2500))
+    y = a + noise * error
+    model = fit({"a": a[:2000], "y": y[:2000]}, "normal", target="y")
+    missed = np.asarray(model.predict({"a": a[2000:]}, "y")) - y[2000:]
+    assert np.sqrt(np.mean(missed**2)) < max(1.5 * noise, 0.01 * y.std())
+
+
+def test_two_ridges_on_heavy_tails_are_both_found():
+    model = jc.Joint(NORMALS, jc.Vine(PATH.structure, [[pairs.Student(0.999999, 3)] * 2]))
+    x = np.array([[1.234, -1.234], [0.31, 0.32]])
+    assert model.predict_cdf(np.insert(x, 1, [0, 0.315], axis=1), 1) == approx([0.5, 0.5], abs=0.005)
+    assert model.predict_quantiles(x[:1], 1, [0.25, 0.75])[0] == approx([-1.234, 1.234], abs=0.002)
+    traced = jax.jit(lambda x: model.predict_quantiles(x, 1, np.array([0.25])))(x[:1])
+    assert np.isnan(traced) or traced == approx(-1.234, abs=0.002)
+
+
+def test_a_curved_relation_gets_a_finer_kernel():
+    a, error = np.random.default_rng(0).normal(size=(2, 2500))
+    y = np.sin(2 * a) + 0.08 * error
+    model = fit({"a": a[:2000], "y": y[:2000]}, {"a": "normal", "y": "kernel"}, target="y")
+    missed = np.asarray(model.predict({"a": a[2000:]}, "y")) - y[2000:]
+    assert np.sqrt(np.mean(missed**2)) < 1.2 * 0.08
+
+
+def test_the_density_of_a_target_with_missing_features():
+    vine, matrix = gaussian_vine(4)
+    x = np.array([[0.4, np.nan, -1.0, 0.7], [0.4, 0.1, -1.0, 0.7]])
+    found = jc.Joint([margins.Normal(0, 1)] * 4, vine).predict_log_prob(x, 0)
+    for row, log_prob in zip(x, found, strict=True):
+        _, mean, covariance = gaussian_given(matrix, {j: row[j] for j in (1, 2, 3) if row[j] == row[j]})
+        assert log_prob == approx(stats.norm.logpdf(0.4, mean[0], covariance[0, 0] ** 0.5), abs=0.01)
+
+
 def test_prediction_under_jit_has_gradients():
     model = jc.Joint(NORMALS, PATH)
     np.testing.assert_allclose(

@@ -115,7 +115,8 @@ def profile(
     resolution = min(spread, 1e3) if whole else spread
     # Where the families allow it, prepare for float32 even in float64: the model may be loaded there.
     eps = np.finfo(np.float32 if automatic else float_type()).eps
-    offset = centre if len(values) > 1 and eps * abs(centre) > _RESOLUTION * resolution else 0.0
+    is_far = len(values) > 1 and eps * abs(centre) > _RESOLUTION * resolution
+    offset = _round_offset(centre, max(resolution, whole)) if is_far else 0.0
     values, low, high = values - offset, bounds[0] - offset - whole / 2, bounds[1] - offset + whole / 2
     rest = Tally(values[others], counts[others])
     if whole and len(others):
@@ -145,3 +146,9 @@ def unrounded(tally: Tally, bounds: Bounds) -> np.ndarray:
     widths = np.minimum(np.r_[gaps[:1], gaps], np.r_[gaps, gaps[-1:]])
     x = untied(*tally, np.minimum(widths, 2 * usual) if usual < 2.5 * small else 0.0)
     return np.sort(np.where(x < bounds[0], 2 * bounds[0] - x, np.where(x > bounds[1], 2 * bounds[1] - x, x)))
+
+
+def _round_offset(centre: float, resolution: float) -> float:
+    """A round number near the centre. It is part of a model's pytree structure, so like samples should agree."""
+    step = 16.0 ** np.ceil(np.log(2 * resolution) / np.log(16))
+    return float(np.round(centre / step) * step)

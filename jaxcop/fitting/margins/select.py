@@ -15,6 +15,7 @@ from jaxcop.core.precision import float_type
 from jaxcop.execution import costs
 from jaxcop.execution.choice import on_the_host
 from jaxcop.execution.memory import blocks
+from jaxcop.execution.progress import progress_bar
 from jaxcop.execution.threads import map_threads
 from jaxcop.fitting.margins.estimates import Tally, estimate
 from jaxcop.fitting.margins.profiles import (
@@ -144,13 +145,16 @@ def rank_columns(columns: Sequence[np.ndarray], requests: Sequence[Request], cri
     rows = len(columns[0]) if len(columns) else 1
     load = costs.column_fits(rows * len(columns), len(columns))
     rankings = []
-    for part in blocks(len(columns), _COPIES * rows):
-        asked = requests[part]
-        profiles = map_threads(
-            lambda pair: _profile(*pair), list(zip(columns[part], asked, strict=True)), rows
-        )
-        entries = _parametric(profiles, asked, load)
-        rankings += [_choose(*column, criterion) for column in zip(profiles, asked, entries, strict=True)]
+    with progress_bar(len(columns), "column") as advance:
+        for part in blocks(len(columns), _COPIES * rows):
+            asked = requests[part]
+            profiles = map_threads(
+                lambda pair: _profile(*pair), list(zip(columns[part], asked, strict=True)), rows
+            )
+            entries = _parametric(profiles, asked, load)
+            for column in zip(profiles, asked, entries, strict=True):
+                rankings.append(_choose(*column, criterion))
+                advance(1)
     best = to_device([ranking.best for ranking in rankings])
     return [Ranking(ranking.candidates, margin) for ranking, margin in zip(rankings, best, strict=True)]
 
@@ -324,4 +328,7 @@ def _wrapped(plain: Margin, column: Profile, request: Request) -> Margin:
     if request.automatic and not everywhere and not request.bounds:
         margin = Guarded(margin, quantile(column.whole, 0.5), column.spread)
     resolution = min(0.5, column.spread) if margin._lattice else column.spread / 100
+    # It only says whether float32 will do. Fits of one design must be alike, so it keeps no other digit.
+    step = 2 * float(np.finfo(np.float32).eps) * abs(column.offset)
+    resolution = step if resolution >= step / 2 else 0.0
     return Shifted(margin, column.offset, resolution) if column.offset else margin

@@ -201,7 +201,7 @@ def _sharpened(data: Edges, entries: list[_Entry], floor: np.ndarray) -> list[_E
     """With finer estimates of the strong edges, for as long as each is better than the one before."""
     gain = _best(entries, floor)[0]
     goes_on = gain > _GAIN_TO_SHARPEN * data.scores.total_weight
-    for bins, size in smoothing.SHARP_SIZES:
+    for size, bins in smoothing.SHARP_BINS.items():
         entries = entries + _fit_kernels(data, bins, size * goes_on, gain)
         before, gain = gain, _best(entries, floor)[0]
         goes_on &= gain > before

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxcop.core import xp
-from jaxcop.core.primitives import fori_loop, read
+from jaxcop.core.primitives import fori_loop, read, stop_gradient
 from jaxcop.execution.executor import Formula, RowWeights, Table, Work
 from jaxcop.fitting.pairs.group import both_ends, both_vary, mask_missing
 from jaxcop.fitting.pairs.polish import polish_intervals
@@ -90,7 +90,9 @@ def draw_inside(ends: Array, width: Any, weights: RowWeights) -> tuple[Array, _G
 
     one = xp.ones_like(guess)
     start = Oriented(Gaussian._unchecked(rho=guess), 0 * one, one, one)
-    pair, log_likelihood = polish_intervals(None, ends, (start, Rule(_nodes(width, guess), guess)), weights)
+    # This fit only places the draws inside their intervals, so a gradient may take it as given.
+    problem = stop_gradient((ends, (start, Rule(_nodes(width, guess), guess)), weights))
+    pair, log_likelihood = polish_intervals(None, *problem)
     (rho,) = pair._fields()
     spread = xp.sqrt((1 - rho) * (1 + rho))
     noise = fixed_scores(2 * _GIBBS_SWEEPS, mass)

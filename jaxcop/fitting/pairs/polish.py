@@ -22,7 +22,7 @@ _TOLERANCE = 1e-5
 def _maximise(
     optimizer: Optimizer | None, start: PairCopula, log_prob: Callable[..., Array], data: Observations
 ) -> tuple[PairCopula, Array]:
-    """A fit that stops short is still a valid pair with its true likelihood, on which it then competes."""
+    """A fit that stops short is still a valid pair, and competes on the likelihood that it reached."""
     total = xp.maximum(data.shares.values.sum(), 1e-30)
     data = data._replace(shares=data.shares.narrowed_to(data.shares.values / total))
     fit = maximise(start, log_prob, data, total, _TOLERANCE, optimizer)

@@ -1,6 +1,5 @@
 """`refit`: new parameters for a fixed structure and families, as one formula that can be traced."""
 
-import dataclasses
 import functools
 import typing
 
@@ -18,10 +17,12 @@ from jaxcop.execution.executor import Formula, RowWeights
 from jaxcop.execution.maps import run
 from jaxcop.fitting.arguments import as_vine, as_weights
 from jaxcop.fitting.pairs.group import mask_missing
+from jaxcop.fitting.pairs.implicit import maximiser
 from jaxcop.fitting.pairs.latent import draw_inside
 from jaxcop.fitting.pairs.polish import polish, polish_intervals
 from jaxcop.fitting.vines.hfunctions import h_function, h_interval
 from jaxcop.numerics import normal
+from jaxcop.numerics.normal import Conditioned
 from jaxcop.numerics.scale import checked_intervals, checked_rows
 from jaxcop.pairs import PairCopula, smoothing
 from jaxcop.pairs.grid import GridCopula
@@ -49,17 +50,18 @@ def refit[M: (Vine, PairCopula)](
     """The same structure, families and rotations, fitted to `u` tree by tree.
 
     It works under `jit` and `vmap`, so `jax.vmap(refit, (None, 0))(vine, samples)` fits many data sets at
-    once. The search starts from the model's parameters, and kernel edges are estimated afresh. Each edge uses
+    once. It has implicit gradients in `u` and in the `weights`, and none in the model, which is only a start.
+    The search starts from the model's parameters, and kernel edges are estimated afresh. Each edge uses
     the rows that it has. Discrete data need their left limits, `lower`.
     """
     vine = as_vine(model, "refit")
-    layout = vine.layout if vine.layout.rows is None else dataclasses.replace(vine.layout, rows=None)
+    layout = vine.layout.without_rows
     if lower is None:
         vine._require_points()
-        rows, are_scores = checked_rows(u, vine.dim, scale)
+        rows, are_scores = checked_rows(u, vine.names or vine.dim, scale)
         check_table(rows)
     else:
-        intervals = checked_intervals(u, lower, vine.dim, scale)
+        intervals = checked_intervals(u, lower, vine.names or vine.dim, scale)
         check_table(intervals.high)
         rows, are_scores = xp.stack(intervals, axis=1), True
     load = costs.edge_fits(layout.dependent_edges, len(rows), lower is not None)
@@ -71,22 +73,37 @@ def refit[M: (Vine, PairCopula)](
             f"Some edge has fewer than {FEWEST_ROWS} rows without a NaN. Use fit_vine, which copes."
         )
     fitted = vine._replace(layout=layout, stacks=to_device(stacks))
-    return typing.cast(M, fitted if isinstance(model, Vine) else fitted.pair(0, 0))
+    return typing.cast(
+        M, fitted if isinstance(model, Vine) else fitted.pair(0, 0)._replace(names=model.names)
+    )
+
+
+def _search(start: Oriented, scores: Array, weights: Array) -> PairCopula:
+    if len(scores) == 2:
+        return polish(None, scores, start, RowWeights(weights))[0]
+    return polish_intervals(None, scores, (start, Rule(SAMPLING_NODES)), RowWeights(weights))[0]
+
+
+def _conditioned(scores: Array, pair: Oriented) -> Conditioned | tuple[Array, Array]:
+    return h_function(scores, pair) if len(scores) == 2 else h_interval(scores, (pair, Rule(SAMPLING_NODES)))
+
+
+def _log_prob(scores: Array, pair: Oriented) -> Array:
+    return _conditioned(scores, pair)[0]
 
 
 def _fit_edge(start: Oriented, scores: Array, weights: Array) -> PairCopula:
     """`scores` holds two points, or the ends of two intervals."""
     mass = mask_missing(scores, weights)[-1]
-    are_points = len(scores) == 2
     if isinstance(start.pair, GridCopula):
-        points = scores if are_points else draw_inside(scores, _WIDEST, RowWeights(weights))[0]
+        points = scores if len(scores) == 2 else draw_inside(scores, _WIDEST, RowWeights(weights))[0]
         z1, z2, _ = mask_missing(points, mass)
-        estimate, _, dof = smoothing.cross_validated(smoothing.bins_for(len(z1)), z1, z2, mass)
-        pair = start._replace(pair=start.pair._of(estimate, dof, len(start.pair.grid))).facing()
-    elif are_points:
-        pair = polish(None, scores, start, RowWeights(weights))[0]
+        size = len(start.pair.grid)
+        bins = smoothing.SHARP_BINS.get(size, smoothing.bins_for(len(z1)))
+        estimate, _, dof = smoothing.cross_validated(bins, z1, z2, mass)
+        pair = start._replace(pair=start.pair._of(estimate, dof, size)).facing()
     else:
-        pair = polish_intervals(None, scores, (start, Rule(SAMPLING_NODES)), RowWeights(weights))[0]
+        pair = maximiser(_search, _log_prob, start, scores, weights)
     return jax.tree.map(lambda leaf: xp.where(xp.sum(mass > 0) >= FEWEST_ROWS, leaf, np.nan), pair)
 
 
@@ -105,12 +122,7 @@ def _refit(layout: Layout, are_scores: bool, stacks: _Stacks, rows: Array, weigh
         inputs = xp.concatenate([block.first, block.second]).reshape(-1, len(rows))
         start = Oriented(jax.tree.map(lambda leaf: leaf[member], stacks[number]), *orientation)
         pair = cond(is_first > 0, lambda: _fit_edge(start, inputs, weights), lambda: start.pair)
-        fitted = start._replace(pair=pair)
-        output = (
-            h_function(inputs, fitted)[1]
-            if len(inputs) == 2
-            else h_interval(inputs, (fitted, Rule(SAMPLING_NODES)))[1]
-        )
+        output = _conditioned(inputs, start._replace(pair=pair))[1]
         stack = jax.tree.map(lambda leaf, new: write(leaf, member, new), stacks[number], pair)
         return (*stacks[:number], stack, *stacks[number + 1 :]), output[None]
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxcop.core.inputs import Scale, as_choice, as_count
+from jaxcop.core.inputs import Scale, as_choice, as_count, matched, names_of
 from jaxcop.execution import costs
 from jaxcop.execution.choice import choose_for_fit, on_the_host
 from jaxcop.execution.executor import TableExecutor
@@ -60,7 +60,7 @@ def fit_pair(
         rows = CheckedRows.of(u, lower, 2, weights, scale)
         data = rows.on(choose_for_fit(rows.load(1), needs_xla=settings.needs_xla))
         vine = assemble(data, [fit_tree(data, np.array([[0, 1]]), settings)], None)
-    return vine.pair(0, 0)
+    return vine.pair(0, 0)._replace(names=names_of(u))
 
 
 @on_the_host("Choosing families")
@@ -120,6 +120,8 @@ def fit_vine(
         raise TypeError(f"callback must be a function of a vine, but is {callback!r}.")
     shrinks = kinds == FITTED if shrink is None else shrink
     settings = Settings(kinds, as_optimizer(optimizer), shrinks=shrinks, sharpens=target is not None)
+    if isinstance(resume, Vine):
+        u = matched(u, resume.names)[0]
     with on_mesh_of(u):
         check_memory(u, lower is not None, _sure_trees(truncate, structure))
         rows = CheckedRows.of(u, lower, None, weights, scale)
@@ -136,9 +138,10 @@ def fit_vine(
         trees: list[Tree] = []
 
         def so_far() -> Vine:
-            return assemble(
+            vine = assemble(
                 data, finished + trees[: _trees_to_keep(trees, target) if automatic else None], structure
             )
+            return vine._replace(names=names_of(u))
 
         total, done = (count_edges(data.dim, count) for count in (limit, len(finished)))
         try:
