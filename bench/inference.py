@@ -1,5 +1,7 @@
 """Jobs that ask something of a model: conditioning, regression, adaptation, scenarios and checks."""
 
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ import pandas as pd
 import pyvinecopulib as pv
 from scipy import stats
 
-from bench.data import CORES, SIX, TABLES, draws, random_vine
+from bench.data import CORES, SIX, TABLES, draws, factor_rows, random_vine
 from bench.jobs import PEER_FAMILIES, Job, libraries
 
 TARGETS = {
@@ -45,6 +47,36 @@ def rare_event(_: bool, __: Path, shape: tuple[int, int]) -> Job:
     edges = [[jc.pairs.Gaussian(1 / (t + 2))] * (dim - 1 - t) for t in range(dim - 1)]
     vine, box = jc.Vine(jc.Structure.dvine(range(dim)), edges), dict.fromkeys(range(dim), (None, 1e-4))
     return lambda: vine.probability(jax.random.key(0), box), lambda found: 100 * found.stderr / found.value
+
+
+def cdf(_: bool, __: Path, shape: tuple[int, int], fitted: bool) -> Job:
+    """At n draws of a vine with every edge dependent, or of a fit of two trees to 1,000 draws. The score is the
+    greatest relative error in percent.
+    """
+    jc = libraries()[1]
+    peer = random_vine(shape[0], SIX)
+    u = draws(peer, shape[1] + 1000)
+    vine = jc.interop.from_vinecopulib(peer.to_json())
+    if fitted:
+        with jc.execution("numpy"):
+            vine = jc.fit_vine(u[shape[1] :], truncate=2)
+    return lambda: vine.cdf_estimate(u[: shape[1]]), lambda found: 100 * np.max(found.stderr / found.value)
+
+
+def impute(_: bool, __: Path, shape: tuple[int, int], trees: int | str) -> Job:
+    """Medians for 5% gaps in a table of common factors, by a model of so many trees. The score is the RMSE."""
+    libraries()
+    full = stats.norm.ppf(factor_rows(*shape))
+    gaps = np.random.default_rng(0).random(full.shape) < 0.05
+    table = np.where(gaps, np.nan, full)
+    # Fitted elsewhere, so that no program is compiled beforehand.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        model = pool.submit(_fitted, table, trees).result()
+    return lambda: model.impute(table), lambda filled: np.sqrt(np.mean((filled - full)[gaps] ** 2))
+
+
+def _fitted(table: np.ndarray, trees: Any) -> Any:
+    return libraries()[1].fit(table, truncate=trees)
 
 
 def _table(source: str, folder: Path) -> pd.DataFrame:

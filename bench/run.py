@@ -73,6 +73,10 @@ ROWS = [
     *(Row("fit table", jobs.fit_table, source, (), False) for source in MIXED[2:]),
     Row("condition", inference.condition, (20, 1000)),
     Row("rare event", inference.rare_event, (8, 1), (), False),
+    Row("cdf, 45 edges", inference.cdf, (10, 200), (False,), False),
+    Row("cdf, 2 trees", inference.cdf, (10, 200), (True,), False),
+    Row("impute, default fit", inference.impute, (200, 1000), ("auto",), False, once=True),
+    Row("impute, 5 trees", inference.impute, (200, 1000), (5,), False, once=True),
     *(Row("regression", inference.regress, source) for source in inference.TARGETS),
     *(
         Row(rival, inference.regress, source, (rival,), False)

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxcop.core import xp
 from jaxcop.core.arrays import to_device, to_host
 from jaxcop.core.family import Family
-from jaxcop.core.inputs import Names, Scale, as_key, is_normal, names_field
+from jaxcop.core.inputs import Names, Scale, as_key, is_normal, 
 from jaxcop.core.precision import float_type
 from jaxcop.core.primitives import certainly, scan, stop_gradient
 from jaxcop.execution.choice import choose
@@ -28,6 +28,8 @@ from jaxcop.numerics.normal import Conditioned, ScoreInterval
 from jaxcop.numerics.sampling import fixed_points
 from jaxcop.numerics.scale import checked_intervals, checked_rows, upper_scores
 from jaxcop.pairs.intervals import between
+from dataclasses import KW_ONLY
+from jaxcop.core.module import static
 
 # The fixed points that integrate over atoms.
 _ATOM_POINTS = 256
@@ -49,7 +51,8 @@ class Copula(Family, Multivariate):
     So do the private methods, whose rows have at least as many leading axes as the parameters.
     """
 
-    names: Names | None = names_field()
+    _: KW_ONLY
+    names: Names | None = static(default=None)  # pyright: ignore[reportIncompatibleMethodOverride]
     # Whether the density of the scores is known to be log-concave.
     _is_log_concave: ClassVar[bool] = False
 
@@ -178,7 +181,7 @@ class Copula(Family, Multivariate):
         scale: Scale = "uniform",
         integrate_missing: bool = False,
     ) -> Array:
-        """The log-density. A row with a missing value gives NaN or, with `integrate_missing`, that of the rest.
+        """The log-density. A row with a gap gives NaN or, with `integrate_missing`, that of its other values.
 
         With left limits `lower`, it is the probability over the atoms' widths. Where several variables have
         atoms that is an integral, which is taken on 256 fixed Sobol points.
@@ -213,7 +216,7 @@ class Copula(Family, Multivariate):
         points = _ATOM_POINTS if len(discrete) > 1 else 1
         return self._over("_log_mean_between", xp.concatenate(rows, axis=-1), True, points)
 
-    def _density_with_gaps(self, rows: ScoreInterval, discrete: Sequence[int]) -> np.ndarray:
+    def _density_with_gaps(self, rows: ScoreInterval, discrete: Sequence[int]) -> Any:
         self._require_one_member("integrate_missing")
         copula, modes = self._given_atoms((GIVEN,) * self.dim, discrete)
         return with_gaps_integrated(copula, rows, modes, self._density(rows, discrete))

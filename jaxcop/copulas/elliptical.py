@@ -14,7 +14,7 @@ from jaxcop.core.arrays import is_traced, to_device, to_host
 from jaxcop.core.inputs import Scale
 from jaxcop.core.module import Leaf
 from jaxcop.core.parameters import Interval, Link, at_least, parameter
-from jaxcop.core.precision import float_type, to_working_dtype
+from jaxcop.core.precision import to_working_dtype
 from jaxcop.core.primitives import stop_gradient
 from jaxcop.execution.maps import map_values
 from jaxcop.execution.progress import counted
@@ -110,7 +110,7 @@ class Elliptical(Copula):
             self._at_place(place, shape)._cdf_estimate(rows[place], rtol).value
             for place in counted(list(np.ndindex(shape)), "row")
         ]
-        return to_device(np.array(values, float_type()).reshape(shape))
+        return to_device(to_working_dtype(np.reshape(values, shape)))
 
     def _at_place(self, place: tuple[int, ...], shape: tuple[int, ...]) -> Self:
         """One member of a batch that broadcasts to this shape."""

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcop.core.arrays import is_sharded, is_traced, to_host, untraced
-from jaxcop.core.module import static
 
 # Copula-scale values are u in [0, 1], or its normal scores, which hold tails that u cannot.
 type Scale = Literal["uniform", "normal"]
@@ -111,11 +110,6 @@ def aligned(columns: Mapping[Any, Any]) -> Mapping[Any, Any]:
         return (column.convert_dtypes() if gains_gaps else column).reindex(index)
 
     return {**columns, **{name: on_index(column) for name, column in series.items()}}
-
-
-def names_field() -> Any:
-    """Declare the `names` of a copula."""
-    return static(default=None, kw_only=True)
 
 
 def names_of(data: Any) -> Names | None:

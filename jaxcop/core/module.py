@@ -42,8 +42,8 @@ class Module:
         is_ours = cls.__module__.startswith("jaxcop.") and "jnp" not in vars(sys.modules[cls.__module__])
         if not is_ours and "_may_call_jax" not in vars(cls):
             cls._may_call_jax = True
-        kept = {field.name: field.metadata.get("kept") for field in fields}
-        trimmed = [(place, kept[name]) for place, name in enumerate(cls._statics) if kept[name]]
+        trims = [field.metadata["kept"] for field in fields if field.name in cls._statics]
+        trimmed = [(place, kept) for place, kept in enumerate(trims) if kept]
         keys = [jax.tree_util.GetAttrKey(name) for name in cls._children]
 
         def flatten(module: Module) -> tuple[list[Any], tuple[Any, ...]]:

@@ -77,7 +77,8 @@ def _divided_by_one(x: Array) -> Array:
 @_divided_by_one.defjvp
 def _divided_by_one_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,) = primals
-    return _divided_by_one(x), tangents[0] / lax.stop_gradient(jnp.where(jnp.isnan(x), x, 1))
+    # Not a NaN, or a missing value would spread through a reverse pass.
+    return _divided_by_one(x), tangents[0] / jnp.where(jnp.isnan(x), 2, 1).astype(x.dtype)
 
 
 def recomputed[F: Function](function: F) -> F:

@@ -35,7 +35,7 @@ def _bar(total: int, unit: str, done: int = 0, shown: bool = True) -> tqdm:
 def progress_bar(
     total: int, unit: str, done: int = 0, shown: bool = True
 ) -> Iterator[Callable[[int], object]]:
-    """Gives the function that counts units as done. Within other work, it only moves the outer bar's clock."""
+    """Gives the function that counts units as done. Within other work, it moves the outer bar's clock."""
     if _outermost.get() is not None:
         yield lambda _: tick()
         return

@@ -11,7 +11,7 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxcop.core.arrays import is_sharded, to_host, untraced
-from jaxcop.core.inputs import Scale, Width, is_normal
+from jaxcop.core.inputs import Scale, Width, is_normal, matched
 from jaxcop.core.precision import float_type
 from jaxcop.execution.programs import programs
 from jaxcop.numerics.scale import checked_rows

@@ -67,7 +67,9 @@ def _fitted(kind: type[Copula], rows: ScoreInterval) -> Copula:
     plain = bool((rows.low == rows.high).all() and varies.all())
     if kind in (Gaussian, Student):
         return _elliptical(kind, rows, plain)
-    start = kind(_pooled_theta(family, ScoreInterval(*(end[:, varies] for end in rows))), len(varies))  # pyright: ignore
+    start = kind(
+        _pooled_theta(kind.__name__.lower(), ScoreInterval(*(end[:, varies] for end in rows))), len(varies)
+    )  # pyright: ignore
     return _on_device(_fit_scalars(start, rows.high).member) if plain else start
 
 

@@ -89,7 +89,7 @@ class Multivariate(Model):
     def _require_one_member(self, task: str) -> None:
         if self.batch_shape:
             raise ValueError(
-                f"{task} takes one model, but these parameters vary by row. Use jax.vmap over the models, or a loop."
+                f"{task} takes one model, but these parameters vary by row. Use jax.vmap, or a loop."
             )
 
     def _numbers(self, j: int, value: Any, mode: int) -> Any:
@@ -179,8 +179,8 @@ class Multivariate(Model):
     ) -> Estimate:
         """The probability of `{variable: (low, high)}`, ends included, with its standard error.
 
-        The effort grows until that error is `rtol` times the smaller of p and 1 - p, and it raises if that is out
-        of reach. Under `jit` the effort is fixed: check the result's `reliable` and `stderr`.
+        The effort grows until that error is `rtol` times the smaller of p and 1 - p, and it raises if that
+        is out of reach. Under `jit` the effort is fixed: check the result's `reliable` and `stderr`.
         """
         event = self._evidence(box, scale)
         for name in event._without_mass(GIVEN):
@@ -256,7 +256,7 @@ class Conditional(Module):
         """One for all the rows, as a transformation needs."""
         if violated(np.isnan, self.box.high):
             raise ValueError(
-                "Evidence with gaps cannot go into weighted_sample, or under jit. Use sample, or group the rows."
+                "Evidence with gaps cannot go under jit or into weighted_sample. Use sample, or group rows."
             )
         copula, modes = self.model._conditionable(self.modes)
         return copula._sequential_sampler(modes, preferred_order(self._flat, modes))

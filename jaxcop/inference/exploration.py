@@ -112,7 +112,7 @@ def explore(
     box: ScoreInterval,
     effort: int,
 ) -> Teams:
-    """Mixtures on the noise of the `main` sampler, for each row of the box. `others` plans the other starts."""
+    """Mixtures on the `main` sampler's noise, for each row of the box. `others` plans further starts."""
     box = rows_of(box, np.repeat(np.arange(len(box.high)), _TEAMS))
     count = len(box.high)
     dim = int(main.active.sum())

@@ -68,7 +68,7 @@ def _shift(key: Array, sampler: SequentialSampler, box: ScoreInterval) -> Any:
         x, log_ratio, log_weights, _ = _weighted(sampler, box, shift, read(white, number), "weight")
         shares = xp.exp(xp.log_softmax(stop_gradient(log_ratio + log_weights)))
         mean = xp.where(active, xp.sum(shares[..., None] * x, axis=-2), 0)
-        # James and Stein's shrinkage: a step that is mostly the noise of a few heavy points is mostly dropped.
+        # A step that is mostly the noise of a few heavy points is mostly dropped (James and Stein).
         step = mean - shift
         noise = dim * xp.sum(shares**2, axis=-1, keepdims=True)
         trust = xp.maximum(1 - noise / (xp.sum(step**2, axis=-1, keepdims=True) + 1e-30), 0.25)

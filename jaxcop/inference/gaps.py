@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcop.core import xp
 from jaxcop.execution.memory import blocks
 from jaxcop.inference.evidence import Conditionable, Output
 from jaxcop.inference.lines import REACH, Effort
@@ -42,7 +43,7 @@ def row_blocks(free: np.ndarray, points: int) -> Iterator[np.ndarray]:
 
 
 def _in_scores(model: Conditionable, box: ScoreInterval, gaps: np.ndarray, free: np.ndarray) -> Weighting:
-    """The noise is the scores of the variables `gaps`, as far as those are `free`. The weight is the density."""
+    """The noise is the scores of those `gaps` that are `free`, and the weight is the density."""
 
     def evaluate(data: Any, z: np.ndarray, gives: Output) -> tuple[np.ndarray, Any]:
         box, gaps, free = data
@@ -58,13 +59,13 @@ def _in_scores(model: Conditionable, box: ScoreInterval, gaps: np.ndarray, free:
 
 
 def by_scans(model: Conditionable, precision: np.ndarray, box: ScoreInterval, free: np.ndarray) -> Weighting:
-    """All rows get as many columns of noise as the one with most `free` variables. The extra ones are idle."""
+    """All rows get as many columns of noise as the one with most `free` variables. Extra ones are idle."""
     gaps = np.argsort(~free, axis=1, stable=True)[:, : free.sum(axis=1).max()]
     is_gap = np.take_along_axis(free, gaps, 1)
     count, dim = gaps.shape
     box = ScoreInterval(*(np.where(free, 0, end) for end in box))
     plain = _in_scores(model, box, gaps, free)
-    middles = normal.within(ScoreInterval(*(end.astype(float) for end in box)), np.zeros(()))
+    middles: Any = normal.within(ScoreInterval(*(end.astype(float) for end in box)), xp.zeros_like(box.high))
     both_gaps = is_gap[:, :, None] & is_gap[:, None]
     covariance = np.linalg.inv(np.where(both_gaps, precision[gaps[:, :, None], gaps[:, None]], np.eye(dim)))
     means = -np.matvec(covariance, is_gap * np.take_along_axis(middles @ precision, gaps, 1))

@@ -36,6 +36,7 @@ _GROWTH = 4
 _MARGIN = 1.3
 # The relative mass that may lie in modes that no search has found.
 MOST_UNSEEN = 0.01
+_HOPELESS = 10 * MOST_UNSEEN
 # A mean weight that is so many times under the absolute tolerance needs no accuracy.
 _NEGLIGIBLE = 100
 
@@ -88,7 +89,7 @@ class Sample(NamedTuple):
     unseen: np.ndarray
     shortfall: np.ndarray  # How many times as many points the goal needs.
 
-    def only(self, kept: np.ndarray) -> "Sample":
+    def only(self, kept: np.ndarray | slice) -> "Sample":
         return Sample(*(part[kept] for part in self))
 
     @property
@@ -173,7 +174,9 @@ def improve(
     rng: np.random.Generator, task: Task, sample: Sample, points: int, goal: Goal
 ) -> Iterator[tuple[Task, Sample]]:
     """From a `sample` of so many `points`: the rows in groups, as they meet the goal or run out of effort."""
-    is_done = (sample.shortfall <= 1) | (points >= goal.most_points)
+    # More points would not find what a search has clearly missed.
+    is_hopeless = (sample.unseen > _HOPELESS) & (sample.size >= goal.least_size)
+    is_done = (sample.shortfall <= 1) | is_hopeless | (points >= goal.most_points)
     if is_done.any():
         yield task.only(is_done), sample.only(is_done)
     growth = np.exp2(np.ceil(np.log2(np.clip(_MARGIN * sample.shortfall, 2, _GROWTH))))

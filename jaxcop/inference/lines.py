@@ -137,7 +137,7 @@ class Lines(NamedTuple):
         return Cells(edges, mass / total[:, None], top + xp.log(total))
 
     def doubts(self, effort: Effort) -> Any:
-        """For each cell, and for the stretch beyond each end, the share of the mass that it may have wrong."""
+        """For each cell, and for the stretch beyond each end, the share of the mass that is in doubt."""
         levels = self._relative()[1]
         bump, gap = self._bumps(levels)
         width = xp.diff(self.nodes, axis=1)

@@ -58,7 +58,7 @@ class Mixture(NamedTuple):
     def fitted(cls, x: np.ndarray, shares: np.ndarray) -> "Mixture":
         """From the points' (m, c, n) shares in each component, which sum to 1 over both.
 
-        Spreads that differ from the prior's by noise alone are set to it, so that many dimensions cost little.
+        Spreads that differ from the prior's by noise alone are set to it, which spares many dimensions.
         """
         dim = x.shape[-1]
         weights = shares.sum(axis=-1) + 1e-300
@@ -131,7 +131,7 @@ def _covariance(x: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 def cluster(rng: np.random.Generator, x: np.ndarray, shares: np.ndarray, components: int) -> Mixture:
-    """Fitted by EM to points with (m, n) `shares`, from the centres of k-means++ (Arthur and Vassilvitskii)."""
+    """Fitted by EM to points with (m, n) `shares`, from centres chosen as in k-means++."""
     whole = Mixture.fitted(x, shares[:, None])
     if components == 1:
         return whole

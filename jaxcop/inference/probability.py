@@ -80,7 +80,8 @@ def _refuse(what: str, row: int, error: float, rtol: float) -> None:
     remedy = "Pass a larger rtol" if error > rtol and error < 0.5 else "Check the evidence, or use less of it"
     raise ValueError(
         f"The {what} in row {row} cannot be found to rtol={rtol:g}: with all the effort that is allowed, "
-        f"independent runs leave a relative standard error of {error:.2g}, or rest on too few points. {remedy}."
+        f"independent runs leave a relative standard error of {error:.2g}, or rest on too few points. "
+        f"{remedy}."
     )
 
 
@@ -146,7 +147,7 @@ def _integrated(
         rng, Evidence(model, box, modes, np.arange(len(rows))), rtol, log_atol
     )
     for place in failed[:1]:
-        _refuse("probability", rows[place], error[place], rtol)
+        _refuse("probability", int(rows[place]), error[place], rtol)
     value = np.minimum(np.exp(log_mean + log_volume), 1)
     return Estimate(value, value * error)
 
@@ -183,7 +184,7 @@ def _by_complement(
 
 
 def probability(key: Array, model: Conditionable, box: ScoreInterval, modes: Modes, rtol: float) -> Estimate:
-    """Of each of the (m, d) rows of a box, with a standard error of `rtol` times the smaller of p and 1 - p."""
+    """Of each of the (m, d) rows of a box, to `rtol` times the smaller of p and 1 - p."""
     if is_traced(key, model, box):
         return _at_fixed_effort(key, model, box, modes)
     box = to_host(box)

@@ -31,7 +31,7 @@ _LEAST_SHARE = 0.03
 # No mode can hide where the evidence has at least this chance given its tightest interval: to hold 1% of the
 # mass, it would need a prior probability that the points would meet.
 _LIKELY_EVIDENCE = 0.02
-# The first round after a search has at least so many points. A row's quadrature or search takes about as many.
+# The first round after a search has at least so many points. A row's search takes about as many.
 _POINTS_AFTER_SEARCH = 4096
 # A second search is so many times as large.
 _THOROUGH = 4
@@ -39,7 +39,7 @@ _THOROUGH = 4
 _CELLS_FOR_SEARCHES = 128
 _MOST_POINTS_AFTER_SCANS = 2**14
 # Scans with a smaller effective share may have missed a mode. A row of few variables is then searched. With
-# more, that takes seconds, so it first gets so many points that reach far, and must reach this effective size.
+# more that takes seconds, so it first gets so many far-reaching points, and a goal of this effective size.
 _SHARE_AFTER_SCANS = 0.3
 _MOST_VARIABLES_TO_SEARCH = 8
 _FAR_POINTS = 1024

@@ -168,7 +168,7 @@ class Scouts(Population):
 
 
 def tempering(log_weights: np.ndarray, wanted: np.ndarray | float) -> np.ndarray:
-    """For each row, about the greatest power of the weights, up to 1, that leaves the `wanted` effective size."""
+    """For each row, about the greatest power of the weights, up to 1, that leaves the `wanted` size."""
     is_whole = effective_size(log_weights) >= wanted
     log_power = np.full(len(log_weights), -16.0)
     for halving in range(0 if is_whole.all() else 9):

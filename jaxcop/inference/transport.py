@@ -62,7 +62,7 @@ def carried(tables: np.ndarray, table: np.ndarray, x: np.ndarray) -> tuple[np.nd
 
 
 def _along_last(weighting: Weighting, rows: np.ndarray, before: np.ndarray) -> lines.Integrand:
-    """Lines along the last column of noise. Each belongs to one of the `rows`, and has its columns `before`."""
+    """Lines along the last column of noise. Each is of one of the `rows`, with its columns `before`."""
 
     def integrand(which: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         fixed = np.broadcast_to(before[which, None], (*nodes.shape, before.shape[1]))

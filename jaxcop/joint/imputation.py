@@ -1,4 +1,4 @@
-"""Fill the gaps of a table. All the gaps of a row are drawn together, so the work is done once for the row."""
+"""Fill the gaps of a table. All the gaps of a row are drawn together, so the work is done once a row."""
 
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def fill(model: "Joint", rows: np.ndarray, key: Array | None) -> np.ndarray:
-    """Encoded rows for the gaps: one draw with a key, and otherwise medians, or modes of unordered categories."""
+    """Encoded rows with their gaps filled: by one draw with a key, or else by medians or likeliest classes."""
     model._require_one_member("impute")
     is_gap = np.isnan(rows)
     holed = np.flatnonzero(is_gap.any(axis=1))
@@ -40,7 +40,7 @@ def fill(model: "Joint", rows: np.ndarray, key: Array | None) -> np.ndarray:
         drawn = z[row, :, column]
         chosen = Cells.of_draws(drawn, shares[row]).quantiles(np.array([0.5]))[:, 0]
         for gap in np.flatnonzero(np.isin(column, list(categories))):
-            places = np.searchsorted(categories[column[gap]], drawn[gap])
+            places = np.searchsorted(categories[int(column[gap])], drawn[gap])
             likeliest = np.bincount(places, shares[row[gap]]).argmax()
             chosen[gap] = np.median(drawn[gap, places == likeliest])
         scores[which[row], column] = chosen

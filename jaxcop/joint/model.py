@@ -127,7 +127,7 @@ class Joint(Multivariate):
     def log_prob(self, data: Any, *, integrate_missing: bool = False) -> Array:
         """The log-density, which counts atoms by their probability.
 
-        A row with a missing value gives NaN or, with `integrate_missing`, the log-density of its other values.
+        A row with a gap gives NaN or, with `integrate_missing`, the log-density of its other values.
         """
         rows = self._encode(data)
         return _as_result(self._density_with_gaps(rows) if integrate_missing else self._density(rows))

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_device, to_host
 from jaxcop.core.family import Family
-from jaxcop.core.inputs import Names, Scale, as_key, is_normal, names_field
+from jaxcop.core.inputs import Names, Scale, as_key, is_normal, 
 from jaxcop.execution import costs
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import map_rows, map_values, run
@@ -26,6 +26,8 @@ from jaxcop.numerics.scale import checked_intervals, checked_rows
 from jaxcop.pairs import measures
 from jaxcop.pairs.intervals import Rule, averaged, diagonal_ridge, full_nodes
 from jaxcop.pairs.oriented import Oriented, orientation
+from dataclasses import KW_ONLY
+from jaxcop.core.module import static
 
 
 class PairCopula(Family):
@@ -38,7 +40,8 @@ class PairCopula(Family):
     that it may replace with closed forms. All of them describe the unrotated family.
     """
 
-    names: Names | None = names_field()
+    _: KW_ONLY
+    names: Names | None = static(default=None)
     dim: ClassVar[int] = 2
     # The parameter that `from_tau` and `from_spearman` solve for.
     _strength: ClassVar[str | None] = None

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxcop.core import xp
-from jaxcop.core.primitives import fori_loop, fusion_barrier
+from jaxcop.core.primitives import fori_loop, fusion_barrier, stop_gradient
 from jaxcop.numerics.binning import Position, bin_counts, interpolate, nearest_counts
 from jaxcop.pairs.grid import Knots
 
@@ -24,6 +24,7 @@ SHARP_BINS = {2 * GRID_SIZE: 95, 5 * GRID_SIZE: 255}
 # Bins are even in x / sqrt(1 + (x / knee)²): fine in the middle, and reaching out to 9 standard deviations.
 _KNEE, _SPAN = 4.0, 3.65
 _FLOOR = 1e-12
+_CROWD = 2.5
 # The ladder of bandwidths runs from this many bin widths up to this many standard deviations.
 _NARROWEST, _WIDEST = 0.85, 1.3
 # Steps toward the best mixing weights, by the number of bins. Stopping early shrinks them, as few rows need.
@@ -117,7 +118,8 @@ def cross_validated(bins: int, z1: Array, z2: Array, weights: Array) -> tuple[Es
     """The tuned estimate, its leave-one-out log-likelihood, and its effective number of parameters."""
     rho, n = correlation(z1, z2, weights), weights.sum()
     centres, widths = _centres(bins, n.dtype)
-    counts, own_weight = nearest_counts(*map(_warp, _whiten(z1, z2, rho)), weights, _SPAN, bins)
+    x, y = _whiten(z1, z2, rho)
+    counts, own_weight = nearest_counts(_warp(x), _warp(y), weights, _SPAN, bins)
 
     kernels, own_density = _ladder(bins, n.dtype)
     smooth = xp.matmul(xp.matmul(kernels, counts.reshape(bins, bins)), kernels.mT).reshape(len(kernels), -1)
@@ -136,6 +138,10 @@ def cross_validated(bins: int, z1: Array, z2: Array, weights: Array) -> tuple[Es
 
     held_out, fitted = components(others / (n - own_weight + 1e-6)), components(smooth / n)
 
+    # A lone point's leave-one-out density is all but 0, where slopes mean nothing. So the mixing weights take
+    # their gradient from the bins that hold several points.
+    is_crowded = counts > _CROWD * own_weight
+    held_out, counts = (xp.where(is_crowded, x, stop_gradient(x)) for x in (held_out, counts))
     kept = np.r_[np.zeros(len(fitted) - 1), 0.2]
 
     def improve(_: Any, shares: Array) -> Array:
@@ -151,5 +157,5 @@ def cross_validated(bins: int, z1: Array, z2: Array, weights: Array) -> tuple[Es
     binned = xp.matmul(shares[:-2], fitted[:-2]).reshape(bins, bins)
     optimism = xp.maximum(xp.matmul(counts, log_fitted - log_held_out), 0)
     # A smoother with m parameters an axis has (m + 1)² - 1 in all. Uniform margins leave m², and rho.
-    dof = 1 + (xp.sqrt(optimism + 1) - 1) ** 2
+    dof = 1 + (xp.sqrt(stop_gradient(optimism) + 1) - 1) ** 2
     return Estimate(rho, binned, shares[-2], shares[-1]), xp.matmul(counts, log_held_out) + baseline, dof

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_device, to_host
-from jaxcop.core.inputs import Names, Scale, as_choice, as_key, is_normal, names_field
+from jaxcop.core.inputs import Names, Scale, as_choice, as_key, is_normal, 
 from jaxcop.core.model import broadcast_batches
 from jaxcop.core.module import static
 from jaxcop.core.tables import Summary
@@ -34,6 +34,8 @@ from jaxcop.vine.engine.tasks import Job, Locate, Walk, is_weighted
 from jaxcop.vine.layout import Layout, stack_pairs
 from jaxcop.vine.structure import Structure, as_structure
 from jaxcop.vine.summary import describe
+from dataclasses import KW_ONLY
+from jaxcop.core.module import static
 
 
 class Vine(Multivariate):
@@ -47,7 +49,8 @@ class Vine(Multivariate):
     stacks: tuple[PairCopula, ...]
     atoms: Atoms | None
     layout: Layout = static(kept=lambda layout: layout.without_rows)
-    names: Names | None = names_field()
+    _: KW_ONLY
+    names: Names | None = static(default=None)  # pyright: ignore[reportIncompatibleMethodOverride]
 
     def __init__(self, structure: Structure, pairs: Sequence[Sequence[PairCopula]]) -> None:
         _check_pairs(as_structure(structure), pairs)
@@ -105,7 +108,7 @@ class Vine(Multivariate):
         scale: Scale = "uniform",
         integrate_missing: bool = False,
     ) -> Array:
-        """The log-density. A row with a missing value gives NaN or, with `integrate_missing`, that of the rest.
+        """The log-density. A row with a gap gives NaN or, with `integrate_missing`, that of its other values.
 
         `lower` holds the left limits F(x-), which equal `u` where a variable is continuous. The density is
         then the probability over the atoms' widths.
@@ -223,7 +226,7 @@ class Vine(Multivariate):
     def _density(self, rows: ScoreInterval, discrete: Sequence[int]) -> Array:
         return self._on_intervals("log_prob", rows, discrete)
 
-    def _density_with_gaps(self, rows: ScoreInterval, discrete: Sequence[int]) -> np.ndarray:
+    def _density_with_gaps(self, rows: ScoreInterval, discrete: Sequence[int]) -> Any:
         self._require_one_member("integrate_missing")
         copula, modes = self._conditionable((GIVEN,) * self.dim)
         return with_gaps_integrated(copula, rows, modes, self._density(rows, discrete))

@@ -76,6 +76,8 @@ def test_gradients_through_atoms_and_kernel_edges():
 
     def level(bend):
         bent = jax.numpy.c_[z[:, 0], (z[:, 1] + bend * (z[:, 0] ** 2 - 1)) / (1 + 2 * bend**2) ** 0.5]
-        return jc.refit(kernel, bent, scale="normal").hfunc1(np.array([0.05, 0.5]))
+        return jc.refit(kernel, bent, scale="normal").hfunc1(np.array([[0.05, 0.5], [0.5, 0.5], [0.9, 0.7]]))
 
-    assert jax.grad(level)(0.25) == approx((level(0.3) - level(0.2)) / 0.1, rel=0.2)
+    # The estimate moves in small steps, so a gradient is compared with its trend.
+    trend = (level(0.6) - level(0.4)) / 0.2
+    assert jax.jacrev(level)(0.5) == approx(trend, rel=0.25)

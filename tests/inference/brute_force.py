@@ -1,4 +1,4 @@
-"""Random vines with evidence that conflicts, and their answers by a product rule on the pairs' own formulas."""
+"""Random vines with evidence that conflicts, and their answers by a product rule on the pairs' formulas."""
 
 import functools
 

@@ -150,7 +150,7 @@ def test_fixed_budget_forms_work_under_transformations():
 
 def test_a_question_that_is_out_of_reach_raises(monkeypatch):
     monkeypatch.setattr(probability, "_MOST_POINTS", 4096)
-    with pytest.raises(ValueError, match="row 0 cannot be found to rtol=1e-07.*larger rtol"):
+    with pytest.raises(ValueError, match=r"row 0 cannot be found to rtol=1e-07.*larger rtol"):
         CURVED.probability(KEY, dict.fromkeys(range(4), (0.2, 0.7)), rtol=1e-7)
 
 

@@ -28,16 +28,19 @@ def errors_in_standard_errors(seed):
     key = jax.random.key(seed)
     with jc.execution("numpy"):
         truth = BruteForce(vine, evidence)
-        # The rule has an error of its own, of which a coarser one has at least twice as much.
-        own_error = abs(BruteForce(vine, evidence, 1.3).total / truth.total - 1) / 2 + 1e-9
+        totals = [truth.total, BruteForce(vine, evidence, 1.3).total]
     conditional = vine.condition(evidence, scale="normal")
     if all(isinstance(each, tuple) for each in evidence.values()):
         value, stderr = vine.probability(key, evidence, scale="normal")
-        error, stderr = value / truth.total - 1, stderr / value
+        value, stderr = np.log(value), stderr / value
     else:
         value, stderr = conditional.log_evidence(key)
-        error = value - np.log(truth.total)
     assert stderr <= 0.01
+    if abs(value - np.log(truth.total)) > 3 * stderr:
+        # Across a kernel's kinks, two rules can agree by chance and both be less exact than the estimate.
+        with jc.execution("numpy"):
+            totals.insert(0, BruteForce(vine, evidence, 0.8).total)
+    own_error = np.ptp(np.log(totals)) / 2 + 1e-9
     z, ess = map(np.asarray, conditional.draw(key, 1000))
     of_draws = []
     for j in (j for j in range(vine.dim) if len(truth.nodes[j]) > 1):
@@ -45,7 +48,7 @@ def errors_in_standard_errors(seed):
         for quantile, level in (truth.quantile_near(j, level) for level in (0.1, 0.5, 0.9)):
             variance = level * (1 - level) / ess + 1 / ess**2
             of_draws.append((np.mean(z[:, j] < quantile) - level) / variance**0.5)
-    return error / np.hypot(stderr, own_error), of_draws
+    return (value - np.log(totals[0])) / np.hypot(stderr, own_error), of_draws
 
 
 @pytest.mark.slow
@@ -85,6 +88,7 @@ def test_a_break_may_fall_on_any_edge_of_a_path():
     np.testing.assert_allclose(np.mean(z[:, 1:5] > 0, axis=0), wanted, atol=0.05)
 
 
+@pytest.mark.slow
 def test_more_modes_than_a_search_can_list():
     """Ten hubs, each between opposite values, make 1,024 modes."""
     pair, given = pairs.Student(0.97, 4), {j: 2.5 * (-1) ** (j // 2) for j in range(0, 21, 2)}

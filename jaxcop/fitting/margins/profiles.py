@@ -149,6 +149,6 @@ def unrounded(tally: Tally, bounds: Bounds) -> np.ndarray:
 
 
 def _round_offset(centre: float, resolution: float) -> float:
-    """A round number near the centre. It is part of a model's pytree structure, so like samples should agree."""
+    """A round number near the centre. It is part of the pytree's structure, so like samples should agree."""
     step = 16.0 ** np.ceil(np.log(2 * resolution) / np.log(16))
     return float(np.round(centre / step) * step)

@@ -1,4 +1,4 @@
-"""The derivative of a maximum-likelihood pair in its data and its weights, with none taken through the search.
+"""The derivative of a maximum-likelihood pair in its data and its weights, taken without the search.
 
 The estimate x solves g(x, data) = 0, where g is the gradient of the log-likelihood. So dx = -H⁻¹ dg, with H
 the Hessian and dg the change of g with the data. A parameter on a bound of the fit stays there.

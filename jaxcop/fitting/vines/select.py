@@ -151,7 +151,7 @@ def fit_vine(
                     advance(len(tree.inputs))
                     if callback is not None:
                         callback(so_far())
-                    # Chosen trees take the strongest dependence first. A given structure may hold it anywhere.
+                    # Chosen trees take the strongest dependence first. Given ones may hold it anywhere.
                     if (
                         automatic
                         and structure is None
