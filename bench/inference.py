@@ -50,8 +50,8 @@ def rare_event(_: bool, __: Path, shape: tuple[int, int]) -> Job:
 
 
 def cdf(_: bool, __: Path, shape: tuple[int, int], fitted: bool) -> Job:
-    """At n draws of a vine with every edge dependent, or of a fit of two trees to 1,000 draws. The score is the
-    greatest relative error in percent.
+    """At n draws of a vine with every edge dependent, or of a fit of two trees to 1,000 draws. The score
+    is the greatest relative error in percent.
     """
     jc = libraries()[1]
     peer = random_vine(shape[0], SIX)
@@ -64,7 +64,7 @@ def cdf(_: bool, __: Path, shape: tuple[int, int], fitted: bool) -> Job:
 
 
 def impute(_: bool, __: Path, shape: tuple[int, int], trees: int | str) -> Job:
-    """Medians for 5% gaps in a table of common factors, by a model of so many trees. The score is the RMSE."""
+    """Medians for 5% gaps in a table of common factors, by so many trees. The score is the RMSE."""
     libraries()
     full = stats.norm.ppf(factor_rows(*shape))
     gaps = np.random.default_rng(0).random(full.shape) < 0.05

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,8 @@ from jax.typing import ArrayLike
 from jaxcop.core import xp
 from jaxcop.core.arrays import to_device, to_host
 from jaxcop.core.family import Family
-from jaxcop.core.inputs import Names, Scale, as_key, is_normal, 
+from jaxcop.core.inputs import Names, Scale, as_key, is_normal
+from jaxcop.core.module import static
 from jaxcop.core.precision import float_type
 from jaxcop.core.primitives import certainly, scan, stop_gradient
 from jaxcop.execution.choice import choose
@@ -28,8 +30,6 @@ from jaxcop.numerics.normal import Conditioned, ScoreInterval
 from jaxcop.numerics.sampling import fixed_points
 from jaxcop.numerics.scale import checked_intervals, checked_rows, upper_scores
 from jaxcop.pairs.intervals import between
-from dataclasses import KW_ONLY
-from jaxcop.core.module import static
 
 # The fixed points that integrate over atoms.
 _ATOM_POINTS = 256

@@ -59,7 +59,7 @@ def fit_copula(
     return _fitted(kind, rows)._replace(names=names_of(u))
 
 
-def _fitted(kind: type[Copula], rows: ScoreInterval) -> Copula:
+def _fitted(kind: Any, rows: ScoreInterval) -> Copula:
     if kind is Empirical:
         return _empirical(rows)
     # A constant column says nothing, and would look like a strong dependence.
@@ -69,7 +69,7 @@ def _fitted(kind: type[Copula], rows: ScoreInterval) -> Copula:
         return _elliptical(kind, rows, plain)
     start = kind(
         _pooled_theta(kind.__name__.lower(), ScoreInterval(*(end[:, varies] for end in rows))), len(varies)
-    )  # pyright: ignore
+    )
     return _on_device(_fit_scalars(start, rows.high).member) if plain else start
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def fill(model: "Joint", rows: np.ndarray, key: Array | None) -> np.ndarray:
-    """Encoded rows with their gaps filled: by one draw with a key, or else by medians or likeliest classes."""
+    """Encoded rows with their gaps filled: by one draw with a key, or by medians and likeliest classes."""
     model._require_one_member("impute")
     is_gap = np.isnan(rows)
     holed = np.flatnonzero(is_gap.any(axis=1))

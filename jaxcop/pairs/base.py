@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Self
 
 import jax
@@ -13,7 +14,8 @@ from jax.typing import ArrayLike
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_device, to_host
 from jaxcop.core.family import Family
-from jaxcop.core.inputs import Names, Scale, as_key, is_normal, 
+from jaxcop.core.inputs import Names, Scale, as_key, is_normal
+from jaxcop.core.module import static
 from jaxcop.execution import costs
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import map_rows, map_values, run
@@ -26,8 +28,6 @@ from jaxcop.numerics.scale import checked_intervals, checked_rows
 from jaxcop.pairs import measures
 from jaxcop.pairs.intervals import Rule, averaged, diagonal_ridge, full_nodes
 from jaxcop.pairs.oriented import Oriented, orientation
-from dataclasses import KW_ONLY
-from jaxcop.core.module import static
 
 
 class PairCopula(Family):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Sequence
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_device, to_host
-from jaxcop.core.inputs import Names, Scale, as_choice, as_key, is_normal, 
+from jaxcop.core.inputs import Names, Scale, as_choice, as_key, is_normal
 from jaxcop.core.model import broadcast_batches
 from jaxcop.core.module import static
 from jaxcop.core.tables import Summary
@@ -34,8 +35,6 @@ from jaxcop.vine.engine.tasks import Job, Locate, Walk, is_weighted
 from jaxcop.vine.layout import Layout, stack_pairs
 from jaxcop.vine.structure import Structure, as_structure
 from jaxcop.vine.summary import describe
-from dataclasses import KW_ONLY
-from jaxcop.core.module import static
 
 
 class Vine(Multivariate):
