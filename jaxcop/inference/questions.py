@@ -1,7 +1,7 @@
 """Put a question to many rows of evidence: try the methods in turn, until each row has its answer."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,13 +24,15 @@ from jaxcop.inference.importance import RUNS, Goal, Sample, Task, improve, row_b
 from jaxcop.inference.mixture import Mixture
 from jaxcop.inference.transport import MOST_DIMENSIONS, by_quadrature
 from jaxcop.inference.weighting import Weighting
-from jaxcop.numerics.normal import ScoreInterval
 
 # A first round whose effective share is under this says too little to build on.
 _LEAST_SHARE = 0.03
-# No mode can hide where the evidence has at least this chance given its tightest interval: to hold 1% of the
-# mass, it would need a prior probability that the points would meet.
-_LIKELY_EVIDENCE = 0.02
+# A box's weights are at most 1 beside its tightest interval. So of n points, n times the box's chance given
+# that interval, or more, fall in its modes. If that is this many, a heavy mode is all but sure to be met, and
+# no search is needed. Up to so many points cost less than a search.
+_HITS = 16
+_MOST_POINTS_FOR_HITS = 2**13
+_GROWTH = 4
 # The first round after a search has at least so many points. A row's search takes about as many.
 _POINTS_AFTER_SEARCH = 4096
 # A second search is so many times as large.
@@ -104,15 +106,24 @@ class _Inquiry:
                 continue
             is_plain = np.zeros(len(task.rows), bool)
             if effort == 1 and (sampler.is_log_concave or INTERVAL in pattern.modes):
-                sample = run(self.rng, task, points, self.goal)
-                has_one_mode = sampler.is_log_concave | _is_likely(box, sample.log_mean)
-                is_plain = has_one_mode & (sample.size >= _LEAST_SHARE * points)
-                yield from improve(self.rng, task.only(is_plain), sample.only(is_plain), points, self.goal)
+                is_plain = yield from self._without_search(task, points)
             if not is_plain.all():
                 teams = explore(self.rng, sampler, others, pattern.modes, rows_of(box, ~is_plain), effort)
                 task = task.only(~is_plain)._replace(proposal=teams.union, teams=teams)
                 size = max(points, _POINTS_AFTER_SEARCH)
                 yield from improve(self.rng, task, run(self.rng, task, size, self.goal), size, self.goal)
+
+    def _without_search(self, task: Task, points: int) -> Generator[tuple[Task, Sample], None, np.ndarray]:
+        """The rows whose modes the prior's own points are sure to meet. Returns which those were."""
+        sample = run(self.rng, task, points, self.goal)
+        needed = np.zeros(len(task.rows)) if task.is_log_concave else _points_for_hits(task, sample)
+        is_efficient = sample.size >= _LEAST_SHARE * points
+        is_plain = is_efficient & (needed <= points)
+        yield from improve(self.rng, task.only(is_plain), sample.only(is_plain), points, self.goal)
+        rest = np.flatnonzero(is_efficient & ~is_plain & (needed <= _MOST_POINTS_FOR_HITS))
+        for part in row_blocks(len(rest), _GROWTH * points, task.weighting):
+            is_plain[rest[part]] = yield from self._without_search(task.only(rest[part]), _GROWTH * points)
+        return is_plain
 
     def by_scans(self, rows: np.ndarray) -> Results:
         free = free_variables(rows_of(self.box, rows), self.modes)
@@ -136,10 +147,12 @@ class _Inquiry:
             yield from improve(self.rng, own, run(self.rng, own, points, goal), points, goal)
 
 
-def _is_likely(box: ScoreInterval, log_mean: np.ndarray) -> np.ndarray:
+def _points_for_hits(task: Task, sample: Sample) -> np.ndarray:
+    """Infinite for a row with a given point, since a density has no bound."""
+    box = task.weighting.data
     masses = log_masses(box)
-    log_chance = log_mean + masses.sum(axis=1) - masses.min(axis=1)
-    return (box.low < box.high).all(axis=1) & (log_chance > np.log(_LIKELY_EVIDENCE))
+    log_chance = sample.log_mean + masses.sum(axis=1) - masses.min(axis=1)
+    return np.where((box.low < box.high).all(axis=1), _HITS * np.exp(-log_chance), np.inf)
 
 
 def ask(rng: np.random.Generator, evidence: Evidence, question: Question) -> np.ndarray:
