@@ -13,6 +13,7 @@ from jaxcop.execution.on_numpy import quietly
 from jaxcop.inference import fixed
 from jaxcop.inference.evidence import (
     FREE,
+    GIVEN,
     INTERVAL,
     Conditionable,
     Evidence,
@@ -128,7 +129,9 @@ def _at_fixed_effort(key: Array, model: Conditionable, box: ScoreInterval, modes
     log_mean, error = log_mean_density(key, model, box, modes, np.inf)
     is_possible = (box.low < box.high).all(axis=-1)
     value = xp.minimum(xp.exp(log_mean + map_values(normal.log_mass, box).sum(axis=-1)), 1) * is_possible
-    return Estimate(value, xp.where(is_possible, xp.where(error < np.inf, value * error, np.inf), 0))
+    stderr = xp.where(is_possible, xp.where(error < np.inf, value * error, np.inf), 0)
+    is_no_event = ((box.low == box.high) & (np.array(modes) == GIVEN)).any(axis=-1)
+    return Estimate(*(xp.where(is_no_event, np.nan, part) for part in (value, stderr)))
 
 
 def _integrated(

@@ -27,14 +27,16 @@ from jaxcop.inference.weighting import Weighting
 
 # A first round whose effective share is under this says too little to build on.
 _LEAST_SHARE = 0.03
-# A box's weights are at most 1 beside its tightest interval. So of n points, n times the box's chance given
-# that interval, or more, fall in its modes. If that is this many, a heavy mode is all but sure to be met, and
-# no search is needed. Up to so many points cost less than a search.
+# Beside the interval that is drawn first, a box's weights are at most 1. So of n points, at least n times the
+# box's chance given that interval fall in its modes. If that is this many, a heavy mode is all but sure to be
+# met, and no search is needed. Up to so many points cost less than a search.
 _HITS = 16
 _MOST_POINTS_FOR_HITS = 2**13
 _GROWTH = 4
 # The first round after a search has at least so many points. A row's search takes about as many.
 _POINTS_AFTER_SEARCH = 4096
+# A quadrature along one line holds about so many numbers.
+_POINTS_FOR_A_LINE = 256
 # A second search is so many times as large.
 _THOROUGH = 4
 # Scans come before searches in a table with more cells than this, and spend up to so many points on a row.
@@ -96,33 +98,45 @@ class _Inquiry:
         whole = whole._replace(is_log_concave=sampler.is_log_concave)
         dim = whole.weighting.dim
         points = self.goal.first_points if dim or self.goal.needs_scores else RUNS
+        after_search = max(points, _POINTS_AFTER_SEARCH)
         others = functools.cache(lambda: other_starts(self.model, pattern, sampler, effort))
-        for part in row_blocks(len(pattern.rows), max(points, dim and _POINTS_AFTER_SEARCH), whole.weighting):
+        tries_prior = effort == 1 and dim > 0 and (sampler.is_log_concave or INTERVAL in pattern.modes)
+        row_points = (points, max(points, _POINTS_FOR_A_LINE), after_search)[min(dim, 2)]
+        for part in row_blocks(len(pattern.rows), row_points, whole.weighting):
             task = whole.only(part)
-            box = task.weighting.data
-            if dim == 0 or (dim <= MOST_DIMENSIONS and effort == 1):
-                task = task._replace(weighting=by_quadrature(task.weighting, len(task.rows))) if dim else task
-                yield from improve(self.rng, task, run(self.rng, task, points, self.goal), points, self.goal)
+            if tries_prior:
+                is_plain = yield from self._without_search(task, points, sampler.order[0])
+                task = task.only(~is_plain)
+            if not len(task.rows):
                 continue
-            is_plain = np.zeros(len(task.rows), bool)
-            if effort == 1 and (sampler.is_log_concave or INTERVAL in pattern.modes):
-                is_plain = yield from self._without_search(task, points)
-            if not is_plain.all():
-                teams = explore(self.rng, sampler, others, pattern.modes, rows_of(box, ~is_plain), effort)
-                task = task.only(~is_plain)._replace(proposal=teams.union, teams=teams)
-                size = max(points, _POINTS_AFTER_SEARCH)
-                yield from improve(self.rng, task, run(self.rng, task, size, self.goal), size, self.goal)
+            if dim == 0:
+                yield from self._sampled(task, points, self.goal)
+            elif dim <= MOST_DIMENSIONS and effort == 1:
+                weighting = by_quadrature(task.weighting, len(task.rows))
+                yield from self._sampled(task._replace(weighting=weighting), points, self.goal)
+            else:
+                teams = explore(self.rng, sampler, others, pattern.modes, task.weighting.data, effort)
+                yield from self._sampled(
+                    task._replace(proposal=teams.union, teams=teams), after_search, self.goal
+                )
 
-    def _without_search(self, task: Task, points: int) -> Generator[tuple[Task, Sample], None, np.ndarray]:
+    def _sampled(self, task: Task, points: int, goal: Goal) -> Results:
+        return improve(self.rng, task, run(self.rng, task, points, goal), points, goal)
+
+    def _without_search(
+        self, task: Task, points: int, first: int
+    ) -> Generator[tuple[Task, Sample], None, np.ndarray]:
         """The rows whose modes the prior's own points are sure to meet. Returns which those were."""
         sample = run(self.rng, task, points, self.goal)
-        needed = np.zeros(len(task.rows)) if task.is_log_concave else _points_for_hits(task, sample)
+        needed = np.zeros(len(task.rows)) if task.is_log_concave else _points_for_hits(task, sample, first)
         is_efficient = sample.size >= _LEAST_SHARE * points
         is_plain = is_efficient & (needed <= points)
         yield from improve(self.rng, task.only(is_plain), sample.only(is_plain), points, self.goal)
         rest = np.flatnonzero(is_efficient & ~is_plain & (needed <= _MOST_POINTS_FOR_HITS))
         for part in row_blocks(len(rest), _GROWTH * points, task.weighting):
-            is_plain[rest[part]] = yield from self._without_search(task.only(rest[part]), _GROWTH * points)
+            is_plain[rest[part]] = yield from self._without_search(
+                task.only(rest[part]), _GROWTH * points, first
+            )
         return is_plain
 
     def by_scans(self, rows: np.ndarray) -> Results:
@@ -144,14 +158,14 @@ class _Inquiry:
         for part in row_blocks(len(task.rows), points, task.weighting):
             own = task.only(part)
             own = own._replace(proposal=Mixture.far_reaching(len(own.rows), own.weighting.dim))
-            yield from improve(self.rng, own, run(self.rng, own, points, goal), points, goal)
+            yield from self._sampled(own, points, goal)
 
 
-def _points_for_hits(task: Task, sample: Sample) -> np.ndarray:
+def _points_for_hits(task: Task, sample: Sample, first: int) -> np.ndarray:
     """Infinite for a row with a given point, since a density has no bound."""
     box = task.weighting.data
     masses = log_masses(box)
-    log_chance = sample.log_mean + masses.sum(axis=1) - masses.min(axis=1)
+    log_chance = sample.log_mean + masses.sum(axis=1) - masses[:, first]
     return np.where((box.low < box.high).all(axis=1), _HITS * np.exp(-log_chance), np.inf)
 
 

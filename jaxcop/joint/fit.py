@@ -23,6 +23,7 @@ from jaxcop.joint import stacking
 from jaxcop.joint.model import Joint, as_copula, as_margin, type_of
 from jaxcop.joint.relations import by_frequency, exact_relations, order_categories
 from jaxcop.joint.report import Report
+from jaxcop.joint.sharp import sharpened
 from jaxcop.margins import Custom, Margin
 from jaxcop.margins.custom import is_distribution
 from jaxcop.numerics import normal
@@ -91,6 +92,37 @@ def fit(
     aims = {"given": first, "target": None if target is None else table.schema.index(target)}
     with shown_if(progress):
         rankings = fit_margins(table, margins, criterion)
+
+    def fit_dependence(name: Any, parts: tuple[Margin, ...], intervals: ScoreInterval) -> Any:
+        if not isinstance(name, str):
+            return Joint(parts, name).copula
+        if name != "vine":
+            with shown_if(progress):
+                return fit_copula(intervals.high, name, intervals.low, scale="normal")
+        low, high = vine_intervals(intervals)
+        options: Any = {"shrink": shrink, "resume": resume, "callback": callback, "progress": progress}
+        return fit_vine(high, families, truncate, structure, lower=low, scale="normal", **options, **aims)
+
+    def joined(rankings: list[Ranking]) -> Joint:
+        return _joined(table, rankings, names, criterion, fit_dependence)
+
+    model = joined(rankings)
+    # A checkpoint must belong to one set of margins.
+    if target is None or resume is not None or callback is not None:
+        return model
+    automatic = [isinstance(choice, str) and choice == "auto" for choice in _choices(table, margins)]
+    with shown_if(progress):
+        return sharpened(model, table.values, table.schema.index(target), rankings, automatic, joined)
+
+
+def _joined(
+    table: Table,
+    rankings: list[Ranking],
+    names: list[Any],
+    criterion: str,
+    fit_dependence: Callable[[Any, tuple[Margin, ...], ScoreInterval], Any],
+) -> Joint:
+    """The best margins, the best of the copulas that are named, and the report."""
     parts = tuple(ranking.best for ranking in rankings)
     rows = stacking.working_rows(parts, table.values)
     log_probs, intervals = stacking.read(parts, rows)
@@ -101,16 +133,6 @@ def fit(
         )
     schema = described(table, parts, intervals)
 
-    def candidate(name: Any) -> Any:
-        if not isinstance(name, str):
-            return Joint(parts, name).copula
-        if name != "vine":
-            with shown_if(progress):
-                return fit_copula(intervals.high, name, intervals.low, scale="normal")
-        low, high = vine_intervals(intervals)
-        options: Any = {"shrink": shrink, "resume": resume, "callback": callback, "progress": progress}
-        return fit_vine(high, families, truncate, structure, lower=low, scale="normal", **options, **aims)
-
     complete = ~np.isnan(rows).any(axis=1)
     if len(names) > 1 and not complete.any():
         raise ValueError("Copulas are compared on the complete rows, and there are none. Name one copula.")
@@ -118,7 +140,7 @@ def fit(
     for name in names:
         label = name if isinstance(name, str) else "given"
         model = models[label] = Joint._unchecked(
-            parts=parts, copula=candidate(name), schema=schema, report=None, score=None
+            parts=parts, copula=fit_dependence(name, parts, intervals), schema=schema, report=None, score=None
         )
         density = model.copula._density(
             ScoreInterval(*(ends[complete] for ends in intervals)), model._discrete

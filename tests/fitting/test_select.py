@@ -7,6 +7,7 @@ from scipy import optimize
 
 import jaxcop as jc
 from jaxcop import pairs
+from jaxcop.execution import progress
 from jaxcop.fitting.pairs.selection import penalty
 from jaxcop.pairs.registry import CLASSIC
 from tests.cases import (
@@ -173,7 +174,8 @@ def test_a_new_data_set_compiles_nothing(compilations, on_xla):
 
 
 def test_long_fits_show_progress(monkeypatch, capsys):
-    monkeypatch.setattr("jaxcop.fitting.vines.progress._QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     u = jc.pseudo_obs(np.c_[Z, Z + E, E])
     jc.fit_vine(u, GAUSSIAN, progress=False)
     assert not capsys.readouterr().err

@@ -39,6 +39,8 @@ def test_independent_blocks_and_archimedean_copulas_have_closed_forms():
     assert CURVED.cdf([1, 0.3, 0.6, 1]) == approx(CURVED.pair(0, 1).cdf([0.3, 0.6]), rel=1e-12)
     model = jc.Joint([NORMAL] * 5, copulas.Clayton(2.0, 5))
     assert model.cdf(stats.norm.ppf(u)) == approx((np.sum(u**-2.0) - 4) ** -0.5, rel=1e-10)
+    for family in (copulas.Clayton, copulas.Gumbel, copulas.Frank, copulas.Joe):
+        assert family(2.0, 3).cdf_estimate([[1, 1, 1], [1, 0.3, 1]]).value == approx([1, 0.3])
 
 
 @pytest.mark.parametrize("z", [1.2, 3.0, 6.0])
@@ -71,6 +73,7 @@ def test_values_of_a_continuous_column_are_no_event():
     model = jc.Joint({"a": NORMAL, "b": margins.Poisson(2.0)}, pairs.Gaussian(0.5))
     with pytest.raises(ValueError, match=r"'a' is given single values.*tuple"):
         model.probability(KEY, {"a": [-1, 1]})
+    assert np.isnan(jax.jit(lambda a: model.probability(KEY, {"a": a}))(1.0)).all()
     np.testing.assert_allclose(model.probability(KEY, {"b": [0, 3]}).value, stats.poisson.pmf([0, 3], 2))
 
 

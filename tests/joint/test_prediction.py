@@ -71,12 +71,18 @@ def test_two_ridges_on_heavy_tails_are_both_found():
     assert np.isnan(traced) or traced == approx(-1.234, abs=0.002)
 
 
-def test_a_curved_relation_gets_a_finer_kernel():
-    a, error = np.random.default_rng(0).normal(size=(2, 2500))
-    y = np.sin(2 * a) + 0.08 * error
-    model = fit({"a": a[:2000], "y": y[:2000]}, {"a": "normal", "y": "kernel"}, target="y")
+@pytest.mark.parametrize(
+    ("relation", "noise"), [(np.exp, 1e-4), (lambda a: np.sin(2 * a), 0.01)], ids=["exp", "sin"]
+)
+def test_a_curved_relation_between_awkward_margins(relation, noise):
+    rng = np.random.default_rng(1)
+    a = rng.uniform(0, 3, 2500)
+    y = relation(a) + noise * rng.normal(size=2500)
+    model = jc.fit({"a": a[:2000], "y": y[:2000]}, target="y")
     missed = np.asarray(model.predict({"a": a[2000:]}, "y")) - y[2000:]
-    assert np.sqrt(np.mean(missed**2)) < 1.2 * 0.08
+    assert np.sqrt(np.mean(missed**2)) < max(1.5 * noise, 0.01 * y.std())
+    assert np.isfinite(model.log_prob({"a": a[2000:], "y": y[2000:]})).all()
+    assert model.margins["a"].icdf(1e-9) >= 0
 
 
 def test_the_density_of_a_target_with_missing_features():
