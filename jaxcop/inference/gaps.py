@@ -68,8 +68,8 @@ def by_scans(model: Conditionable, precision: np.ndarray, box: ScoreInterval, fr
     middles: Any = normal.within(ScoreInterval(*(end.astype(float) for end in box)), xp.zeros_like(box.high))
     both_gaps = is_gap[:, :, None] & is_gap[:, None]
     covariance = np.linalg.inv(np.where(both_gaps, precision[gaps[:, :, None], gaps[:, None]], np.eye(dim)))
-    pull = np.where(is_gap, np.take_along_axis(middles @ precision, gaps, 1), 0.0)
-    means = -np.matvec(covariance, pull)
+    pull = np.where(is_gap, -np.take_along_axis(middles @ precision, gaps, 1), 0.0)
+    means = np.matvec(covariance, pull)
     variances = np.diagonal(covariance, 0, 1, 2)
     slopes = covariance / variances[..., None]
 

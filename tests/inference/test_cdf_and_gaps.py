@@ -145,6 +145,19 @@ def test_a_wide_table_is_imputed_row_by_row():
     assert stats.kstest(drawn, "norm").pvalue > 1e-3
 
 
+def test_lone_gaps_get_their_median_or_likeliest_category():
+    a, noise = np.random.default_rng(0).normal(size=(2, 400))
+    data = pd.DataFrame({"a": a, "side": np.where(a + 0.3 * noise > 0, "right", "left")})
+    model = jc.fit(data, "normal", families=["gaussian"])
+    holed = data[:40].assign(a=data.a.mask(data.index < 20), side=data.side.where(data.index < 20))
+    filled = model.impute(holed)
+    np.testing.assert_allclose(
+        filled.a[:20], model.predict_quantiles(holed[:20], "a", [0.5])[:, 0], atol=1e-6
+    )
+    chances = np.asarray(model.predict_proba(holed[20:], "side"))
+    assert filled.side[20:].tolist() == np.array(model.classes("side"))[chances.argmax(axis=1)].tolist()
+
+
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_progress_shows_on_a_terminal_only(is_terminal, monkeypatch):
     stream = io.StringIO()
