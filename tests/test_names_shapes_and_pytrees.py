@@ -43,7 +43,8 @@ def test_all_that_takes_a_vine_and_its_data_matches_by_name():
     for function in (
         lambda data: jc.refit(vine, data).log_prob(u),
         lambda data: vine.rosenblatt(data),
-        lambda data: vine.log_prob(data, data),
+        lambda data: vine.log_prob(data, 0.9 * u),
+        lambda data: vine.log_prob(data, 0.9 * data.to_numpy()),
         lambda data: jc.diagnostics.worst_edges(vine, data)[0].p_value,
         lambda data: jc.diagnostics.goodness_of_fit(KEY, vine, data, 3).statistic,
     ):

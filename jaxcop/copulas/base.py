@@ -136,9 +136,8 @@ class Copula(Family, Multivariate):
             parts = [xp.broadcast_to(part, noise.shape)[..., order] for part in (*box, noise)]
             result = to_host(copula._over("_walked", xp.concatenate(parts, axis=-1), True))
             # The tightest intervals come first, so no later one makes a ridge, and there are no residuals.
-            return result[..., 0], result[..., 1 + np.argsort(order)] if gives == "scores" else result[
-                ..., :0
-            ]
+            columns = 1 + np.argsort(order) if gives == "scores" else order[:0]
+            return result[..., 0], result[..., columns]
 
         return SequentialSampler(walk, order, active, is_log_concave=self._is_log_concave)
 

@@ -52,7 +52,8 @@ class Family(Model):
         return ""
 
     def _check_shapes(self) -> None:
-        broadcast_batches(*(getattr(self, name).shape for name in self._parameters()))
+        names = list(self._parameters())
+        broadcast_batches(*(getattr(self, name).shape for name in names), names=names)
 
     def _valid(self) -> Array:
         """Whether the parameters are valid, over the batch. Traced ones escape the constructor's check."""

@@ -114,8 +114,9 @@ def aligned(columns: Mapping[Any, Any]) -> Mapping[Any, Any]:
 
 def names_of(data: Any) -> Names | None:
     """A frame's names, if they tell its columns apart."""
-    names = tuple(getattr(data, "columns", ()))
-    return names if names and len(set(names)) == len(names) else None
+    names: tuple[Any, ...] = tuple(getattr(data, "columns", []))
+    are_names = names and all(isinstance(name, Hashable) for name in names)
+    return names if are_names and len(set(names)) == len(names) else None
 
 
 def matched(data: Any, width: Width) -> tuple[Any, int | None]:

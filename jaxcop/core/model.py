@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -65,11 +65,12 @@ def _refuse_column_against_row(first: tuple[int, ...], second: tuple[int, ...]) 
             )
 
 
-def broadcast_batches(*shapes: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape to which parameters of these shapes broadcast."""
+def broadcast_batches(*shapes: tuple[int, ...], names: Sequence[str] = ()) -> tuple[int, ...]:
+    """The shape to which parameters of these shapes, and perhaps these `names`, broadcast."""
     for first, second in itertools.combinations(set(shapes), 2):
         _refuse_column_against_row(first, second)
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
-        raise ValueError(f"The parameters' shapes must broadcast together, but are {list(shapes)}.") from None
+        shown = dict(zip(names, shapes, strict=True)) if names else list(shapes)
+        raise ValueError(f"The parameters' shapes must broadcast together, but are {shown}.") from None

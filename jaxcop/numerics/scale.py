@@ -9,6 +9,7 @@ from scipy import special
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced
 from jaxcop.core.inputs import (
+    Names,
     Scale,
     Width,
     as_rows,
@@ -49,11 +50,22 @@ def _host_scores(u: np.ndarray) -> np.ndarray:
 _scores = xp.either(_host_scores, lambda u: normal.from_unit(u.astype(float_type())))
 
 
+def _beside(lower: Any, u: Any, names: Names | None) -> Any:
+    """The left limits of the columns `names` of the frame u: by name, or else by their places in u."""
+    if names is None:
+        return lower
+    if set(names) <= set(names_of(lower) or ()):
+        return lower[list(names)]
+    columns = list(u.columns)
+    return as_rows(lower, len(columns), "lower")[..., [columns.index(name) for name in names]]
+
+
 def checked_intervals(u: Any, lower: Any, width: Width, scale: Scale) -> ScoreInterval:
     """Users' copula-scale rows and their left limits, as scores."""
     as_table = as_rows if is_normal(scale) else as_unit_rows
-    high = as_table(*matched(u, width), "u")
-    low = as_table(*matched(lower, width if isinstance(width, tuple) else names_of(u) or width), "lower")
+    ordered, count = matched(u, width)
+    high = as_table(ordered, count, "u")
+    low = as_table(_beside(lower, u, names_of(ordered)), count, "lower")
     if low.shape != high.shape:
         raise ValueError(f"lower must have the shape of u, {high.shape}, but has shape {low.shape}.")
     if violated(np.greater, low, high):

@@ -24,6 +24,7 @@ SHARP_BINS = {2 * GRID_SIZE: 95, 5 * GRID_SIZE: 255}
 # Bins are even in x / sqrt(1 + (x / knee)²): fine in the middle, and reaching out to 9 standard deviations.
 _KNEE, _SPAN = 4.0, 3.65
 _FLOOR = 1e-12
+# A bin with more points than this is crowded.
 _CROWD = 2.5
 # The ladder of bandwidths runs from this many bin widths up to this many standard deviations.
 _NARROWEST, _WIDEST = 0.85, 1.3
