@@ -96,6 +96,7 @@ def _release_programs():
 def pytest_collection_modifyitems(items):
     """Start the slowest files first, so that the workers finish together."""
     slow = [
+        "test_modes",
         "test_manual",
         "test_fit",
         "test_gradients",
