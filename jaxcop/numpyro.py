@@ -9,8 +9,8 @@ from jax import Array
 from jaxcop.core.extras import extra
 from jaxcop.core.model import Model
 from jaxcop.joint.model import Joint
-from jaxcop.margins import Margin, Shifted
-from jaxcop.margins.wrappers import Wrapper
+from jaxcop.margins import Margin
+from jaxcop.margins.wrappers import Wrapper, placement_of
 
 with extra("numpyro"):
     from numpyro import distributions
@@ -92,10 +92,10 @@ def _support(margin: Margin) -> Any:
     """That of the family, which may be wider than the member's."""
     if margin.discrete:
         return _ATOMS
-    offset = margin.offset if isinstance(margin, Shifted) else 0
+    placement = placement_of(margin)
     while isinstance(margin, Wrapper):
         margin = margin.base
-    low, high = margin._support.low + offset, margin._support.high + offset
+    low, high = map(placement.to_users, (margin._support.low, margin._support.high))
     if math.isfinite(high):
         return constraints.interval(low, high)
     return constraints.greater_than_eq(low) if math.isfinite(low) else constraints.real

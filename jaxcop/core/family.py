@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from jax import Array
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced
 from jaxcop.core.model import Model, broadcast_batches
+from jaxcop.core.module import static
 from jaxcop.core.parameters import Interval, Parameter
 from jaxcop.core.unconstrained import from_free, to_free
 
@@ -19,14 +21,24 @@ _LOGIT_INSIDE = 7
 
 
 class Family(Model):
-    """A model whose fields are declared with `parameter`."""
+    """A model whose fields are declared with `parameter`.
 
+    Its `status` is what a fit had to say of it, such as that an estimate lies on a bound, or nothing.
+    """
+
+    _: KW_ONLY
+    status: str = static(kept=lambda _: "", default="")
     # The fields that are arrays even for one member, and their numbers of axes.
     _own_axes: ClassVar[dict[str, int]] = {}
 
     def __post_init__(self) -> None:
         self._assign(**self._checked(self.__getstate__()))
         self._check_shapes()
+
+    def _construct(self, **fields: Any) -> None:
+        """For a constructor whose arguments are the fields' public names."""
+        self._assign(**fields)
+        self.__post_init__()
 
     @classmethod
     @functools.cache
@@ -42,7 +54,7 @@ class Family(Model):
     def _checked(cls, values: dict[str, Any]) -> dict[str, Array]:
         domains = cls._domains().items()
         return {
-            name: domain.check(values[name], f"{cls.__name__}'s {name}", cls._advice(name))
+            name: domain.check(values[name], f"{cls.__name__}'s {public_name(name)}", cls._advice(name))
             for name, domain in domains
         }
 
@@ -123,10 +135,16 @@ class Family(Model):
         return self._shown(*self._parameters())
 
     def _shown(self, *names: str) -> list[str]:
-        return [f"{name}={_show(getattr(self, name))}" for name in names]
+        return [f"{public_name(name)}={_show(getattr(self, name))}" for name in names]
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(self._describe())})"
+        status = [f"status={self.status!r}"] if self.status else []
+        return f"{type(self).__name__}({', '.join([*self._describe(), *status])})"
+
+
+def public_name(field: str) -> str:
+    """A field ends in an underscore if a method has its name. Constructors, text and files leave that off."""
+    return field.removesuffix("_")
 
 
 def total(values: Any) -> Any:

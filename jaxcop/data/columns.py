@@ -13,6 +13,7 @@ from jaxcop.core import xp
 from jaxcop.core.precision import to_working_dtype
 from jaxcop.core.primitives import read
 from jaxcop.data.frames import Raw, Source, Storage, write_frame
+from jaxcop.margins.wrappers import Placement
 
 _NUMBER = re.compile(r"\s*[-+(]?[$€£]?\s*(\d[\d.,' ]*|[.,]\d+)([eE][-+]?\d+)?\s*[%$€£)]?\s*")
 _DATE = re.compile(r"\s*(\d{4}[-/]\d\d?([-/]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d)([ T:].*)?")
@@ -87,15 +88,15 @@ class Column(NamedTuple):
             return values
         return read(numbers, xp.nan_to_num(values).astype(np.int32)) + 0 * values
 
-    def decoded(self, values: np.ndarray, offset: float) -> np.ndarray:
-        """The margin's values, which lack their `offset`, as a frame holds them."""
+    def decoded(self, values: np.ndarray, placement: Placement) -> np.ndarray:
+        """The margin's values as a frame holds them."""
         if self.labels is not None:
             return np.fromiter(self.labels, object)[np.nan_to_num(values).astype(int)]
-        result = values.astype(float) + offset
+        result = placement.to_users(values.astype(float))
         if self.exact:
             exact = np.array(self.exact)
             place = np.minimum(
-                np.searchsorted(rounded := to_working_dtype(exact - offset), values), len(exact) - 1
+                np.searchsorted(rounded := to_working_dtype(placement.to_own(exact)), values), len(exact) - 1
             )
             result = np.where(rounded[place] == values, exact[place], result)
         return np.round(result) if self.whole else result

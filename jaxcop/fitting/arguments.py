@@ -52,6 +52,11 @@ def as_weights(weights: Any, n: int) -> Any:
         raise ValueError(f"weights must be finite and at least 0, but is {weights[row]} in row {row}.")
     elif (count := np.count_nonzero(weights)) < FEWEST_ROWS:
         raise ValueError(f"weights leaves too few rows: {count} are positive, and a fit needs {FEWEST_ROWS}.")
+    return effective(weights)
+
+
+def effective(weights: Any) -> Any:
+    """The weights, scaled to sum to Kish's effective number of rows, (Σw)² / Σw²."""
     weights = weights / weights.max()
     return weights * weights.sum() / (weights**2).sum()
 

@@ -7,10 +7,17 @@ import numpy as np
 from jax import Array
 
 from jaxcop.core import xp
-from jaxcop.core.family import Family
+from jaxcop.core.family import Family, public_name
+from jaxcop.core.precision import float_type
 from jaxcop.core.primitives import stop_gradient
 from jaxcop.execution.likelihood import Observations, likelihood
 from jaxcop.numerics.solver import Box, Optimizer, minimise
+
+# On its link, a parameter this near a bound is on it.
+ON_BOUND = 1e-4
+# A fit that ends further than this from the greatest log-likelihood has not converged.
+_MOST_SHORTFALL = 0.02
+NOT_CONVERGED = "the fit did not converge"
 
 
 class Fit[F: Family](NamedTuple):
@@ -19,6 +26,10 @@ class Fit[F: Family](NamedTuple):
     member: F
     log_likelihood: Array
     shortfall: Array
+
+    def has_converged(self, rows: Any) -> Array:
+        """On so many rows, each of which adds a rounding error."""
+        return self.shortfall < _MOST_SHORTFALL + 10 * np.finfo(self.shortfall.dtype).eps * rows
 
 
 def search_box(family: type[Family]) -> Box:
@@ -63,3 +74,25 @@ def maximise[F: Family](
     x = xp.clip(xp.stack(list(start._linked().values())), *box)
     best = minimise(evaluate, x, box, tolerance / total, optimizer)
     return Fit(_member(start, best.x), -best.value * total, best.shortfall * total)
+
+
+def status_of(member: Family, converged: bool = True) -> str:
+    """What users should know of one member that a fit found, or nothing.
+
+    A bound that is also an end of the valid values holds no estimate back, so it is not mentioned.
+    """
+    notes = [] if converged else [NOT_CONVERGED]
+    for name, held in held_back(member).items():
+        notes += [f"{public_name(name)} is on a bound of the fit"] * bool(held)
+    return "; ".join(notes)
+
+
+def held_back(members: Family) -> dict[str, np.ndarray]:
+    """For each parameter: where it lies on a bound of the fit past which there are other valid values."""
+    found = {}
+    for name, spec in members._parameters().items():
+        ends = zip(spec.bounds, (spec.domain.low, spec.domain.high), strict=True)
+        inner = np.array([bound for bound, end in ends if bound != end], float_type())
+        value = np.asarray(getattr(members, name), float_type())[..., None]
+        found[name] = (np.abs(spec.link.forward(value) - spec.link.forward(inner)) < ON_BOUND).any(axis=-1)
+    return found

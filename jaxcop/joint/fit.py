@@ -14,8 +14,8 @@ from jaxcop.execution.choice import on_the_host
 from jaxcop.execution.progress import shown_if
 from jaxcop.fitting.arguments import as_families
 from jaxcop.fitting.copulas import fit_copula
-from jaxcop.fitting.margins.profiles import are_whole
-from jaxcop.fitting.margins.select import Request, as_request, rank_columns
+from jaxcop.fitting.margins.profiles import Request, are_whole
+from jaxcop.fitting.margins.select import Values, as_request, rank_columns
 from jaxcop.fitting.ranking import CRITERIA, Candidate, Ranking, ranked
 from jaxcop.fitting.vines.data import check_memory
 from jaxcop.fitting.vines.select import fit_vine
@@ -292,7 +292,7 @@ def fit_margins(table: Table, margins: Any, criterion: str) -> list[Ranking]:
             margin = _own_margin(choice, x, label)
             likelihood = float(np.sum(np.asarray(margin.log_prob(x)), dtype=float))
             rankings[j] = Ranking((Candidate(margin.family, len(x), margin.num_params, likelihood),), margin)
-    fitted = rank_columns([table.values[j] for j in requests], list(requests.values()), criterion)
+    fitted = rank_columns([Values(table.values[j]) for j in requests], list(requests.values()), criterion)
     rankings |= dict(zip(requests, fitted, strict=True))
     return [rankings[j] for j in range(len(table.values))]
 

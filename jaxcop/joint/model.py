@@ -34,6 +34,7 @@ from jaxcop.joint.prediction import Along
 from jaxcop.joint.report import Report, summarise
 from jaxcop.margins import Custom, Margin, Shifted
 from jaxcop.margins.base import SCORES
+from jaxcop.margins.wrappers import Placement, placement_of
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import ScoreInterval
 from jaxcop.pairs import PairCopula
@@ -188,7 +189,7 @@ class Joint(Multivariate):
                 f"column {target!r} has no list of classes. Use predict_log_prob for the chance of a value, "
                 f"or fit with types={{{target!r}: 'ordinal'}}."
             )
-        return self.schema.columns[j].decoded(np.asarray(values), self._offsets[j]).tolist()
+        return self.schema.columns[j].decoded(np.asarray(values), self._placements[j]).tolist()
 
     def predict_log_prob(self, data: Any, target: Hashable) -> Array:
         """log p(y | x), where `data` holds the target's values y too."""
@@ -219,13 +220,13 @@ class Joint(Multivariate):
             self.schema.columns,
             filled.T,
             rows.T,
-            self._offsets,
+            self._placements,
             strict=True,
         )
         return source.filled(
             {
-                name: (column.decoded(new, offset), column.storage)
-                for name, column, new, old, offset in parts
+                name: (column.decoded(new, placement), column.storage)
+                for name, column, new, old, placement in parts
                 if np.isnan(old).any()
             }
         )
@@ -287,8 +288,12 @@ class Joint(Multivariate):
                 margin._check_traceable(f"column {name!r}")
 
     @functools.cached_property
-    def _offsets(self) -> np.ndarray:
-        return np.array([margin.offset if isinstance(margin, Shifted) else 0 for margin in self.parts], float)
+    def _placements(self) -> list[Placement]:
+        return [placement_of(margin) for margin in self.parts]
+
+    def _placement(self, dtype: Any) -> Placement:
+        """Of whole rows."""
+        return Placement(*np.array(self._placements, dtype).T)
 
     @functools.cached_property
     def _labelled(self) -> list[tuple[int, Column]]:
@@ -304,7 +309,7 @@ class Joint(Multivariate):
             data = xp.stack(xp.broadcast_arrays(*columns), axis=-1)
         elif np.shape(data)[-1:] == (self.dim - len(optional),):
             data = xp.insert(data, np.array(optional, int), 0, axis=-1)
-        rows = as_rows(data, self.dim, "data").astype(float_type()) - self._offsets.astype(float_type())
+        rows = self._placement(float_type()).to_own(as_rows(data, self.dim, "data").astype(float_type()))
         for j, column in self._labelled:
             rows = rows.at[..., j].set(column.from_traced(rows[..., j]))
         return rows
@@ -313,20 +318,20 @@ class Joint(Multivariate):
         if self.schema.library is not None and not as_array:
             if is_traced(rows) or rows.ndim != 2:
                 raise TypeError("A frame cannot be traced, or hold a batch of samples. Pass as_array=True.")
-            parts = zip(self.schema.columns, np.asarray(rows).T, self._offsets, strict=True)
-            return self.schema.frame([column.decoded(values, offset) for column, values, offset in parts])
+            parts = zip(self.schema.columns, np.asarray(rows).T, self._placements, strict=True)
+            return self.schema.frame([column.decoded(*own) for column, *own in parts])
         if is_traced(rows):
             self._check_traceable()
-            rows = rows + self._offsets.astype(rows.dtype)
+            rows = self._placement(rows.dtype).to_users(rows)
             for j, column in self._labelled:
                 rows = rows.at[..., j].set(column.as_numbers(rows[..., j]))
             return rows
-        wide = np.asarray(rows) + self._offsets
+        wide = self._placement(float).to_users(np.asarray(rows))
         for j, column in self._labelled:
             wide[..., j] = column.as_numbers(wide[..., j])
         return (
             wide
-            if self._offsets.any() and float_type() != np.float64
+            if set(self._placements) != {Placement()} and float_type() != np.float64
             else to_device(wide.astype(float_type()))
         )
 
@@ -385,9 +390,7 @@ class Joint(Multivariate):
 
     def _rows(self, z: Any, limits: dict[int, ScoreInterval], scale: Scale, as_array: bool) -> Any:
         rows = stacking.values(self.parts, z)
-        shifted = {
-            j: ScoreInterval(*(end - self._offsets[j].item() for end in ends)) for j, ends in limits.items()
-        }
+        shifted = {j: ScoreInterval(*map(self._placements[j].to_own, ends)) for j, ends in limits.items()}
         rows = clipped(rows if is_traced(rows) else rows.astype(float), shifted)
         if self.schema.library is not None and not as_array and not is_traced(rows):
             rows = np.moveaxis(rows, 0, -2).reshape(-1, self.dim)

@@ -23,7 +23,7 @@ _FAR_SCORES = np.array([-8.0, 8.0])
 def _close_ranking(margin: Margin, x: np.ndarray) -> Ranking:
     limits = np.asarray(stacking.unshifted(margin).icdf(_FAR_SCORES, scale="normal"), float)
     close = close_margin(margin._to_working(x), limits)
-    close = margin._replace(base=close) if isinstance(margin, Shifted) else close
+    close = margin._replace(base=close, status="") if isinstance(margin, Shifted) else close
     log_probs = np.asarray(close.log_prob(x[~np.isnan(x)]), float)
     return Ranking((Candidate(close.family, len(log_probs), close.num_params, log_probs.sum()),), close)
 

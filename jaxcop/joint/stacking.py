@@ -9,8 +9,8 @@ from jaxcop.core import xp
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import map_columns
 from jaxcop.margins import Margin, Shifted
-from jaxcop.margins.base import READING, VALUES
-from jaxcop.margins.wrappers import STRAY_SCORE
+from jaxcop.margins.base import READING, VALUES, Reading
+from jaxcop.margins.wrappers import STRAY_SCORE, in_users_unit, placement_of
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import ScoreInterval
 
@@ -33,7 +33,9 @@ def by_column(formula: Formula, margins: Sequence[Margin], rows: Any) -> Any:
 
 def read(margins: Sequence[Margin], rows: Any) -> tuple[Any, ScoreInterval]:
     """Each value's log-density, and its interval of scores."""
-    log_prob, *ends = by_column(READING, margins, rows)
+    reading = Reading(*by_column(READING, margins, rows))
+    log_units = np.log([placement_of(margin).unit for margin in margins]).astype(reading.log_prob.dtype)
+    log_prob, *ends = in_users_unit(reading, log_units) if log_units.any() else reading
     # A point on or past a bound has an infinite score, at which no copula has a density.
     lost = (ends[0] == ends[1]) & (xp.abs(ends[1]) >= normal.max_score())
     return log_prob, ScoreInterval(*(xp.where(lost, xp.sign(z) * STRAY_SCORE, z) for z in ends))

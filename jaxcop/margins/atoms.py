@@ -10,7 +10,8 @@ from jaxcop.core.inputs import violated
 from jaxcop.core.module import Leaf
 from jaxcop.core.parameters import Interval, at_least
 from jaxcop.core.primitives import fusion_barrier
-from jaxcop.margins.base import Margin, Reading, location
+from jaxcop.margins.base import MOMENTS, Margin, Reading, location
+from jaxcop.margins.moments import Moments, mixed_moments
 from jaxcop.margins.wrappers import Wrapper
 from jaxcop.numerics import normal
 
@@ -99,6 +100,9 @@ class Categorical(Margin):
             xp.sum(steps < z[..., None], -1) if self.batch_shape else xp.searchsorted(steps, z)
         ]
 
+    def _moments(self) -> Moments:
+        return mixed_moments(self.probs, Moments(self.values, 0))
+
     def _free(self, grids: bool) -> dict[str, Any]:
         return {"probs": _log_odds(self.probs)}
 
@@ -142,6 +146,9 @@ class PointMass(Margin):
 
     def _quantile(self, z: Array) -> Array:
         return self.value + 0 * z
+
+    def _moments(self) -> Moments:
+        return Moments(self.value, 0)
 
     def _free(self, grids: bool) -> dict[str, Any]:
         return {}
@@ -224,6 +231,15 @@ class Inflated(Wrapper):
         atoms = self.atoms.reshape(-1, *[1] * len(self.batch_shape)).astype(z.dtype)
         at_atom, atom, rest = self._unmix(z, *self._scores(atoms))
         return xp.where(at_atom, atom, self.base._values(rest))
+
+    def _moments(self) -> Moments:
+        share = self.masses.sum(-1)
+        on_atoms = mixed_moments(self.masses / share[..., None], Moments(self.atoms, 0))
+        shares, means, variances = (
+            xp.stack(xp.broadcast_arrays(*both), axis=-1)
+            for both in zip((share, *on_atoms), (1 - share, *MOMENTS(self.base)), strict=True)
+        )
+        return mixed_moments(shares, Moments(means, variances))
 
     def _free(self, grids: bool) -> dict[str, Any]:
         rest = 1 - self.masses.sum(-1, keepdims=True)

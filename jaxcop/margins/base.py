@@ -15,9 +15,10 @@ from jaxcop.core.parameters import LINEAR, Interval, above, parameter
 from jaxcop.core.precision import float_type, to_working_dtype
 from jaxcop.core.primitives import fusion_barrier, stop_gradient
 from jaxcop.execution.executor import Formula
-from jaxcop.execution.maps import map_rows
+from jaxcop.execution.maps import map_rows, run
 from jaxcop.execution.memory import sample_shape
 from jaxcop.execution.noise import random_noise
+from jaxcop.margins.moments import Moments, integrated_moments
 from jaxcop.numerics import normal
 from jaxcop.numerics.scale import checked_rows
 
@@ -88,6 +89,10 @@ class Margin(Family):
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
         """Where to start a fit: the parameters in their order, each with a value for every column."""
         raise NotImplementedError
+
+    def _moments(self) -> Moments:
+        """A family that has closed forms replaces this quadrature."""
+        return integrated_moments(self._values, self._validity())
 
     @property
     def discrete(self) -> bool:
@@ -182,12 +187,27 @@ class Margin(Family):
 
     def icdf(self, p: ArrayLike, *, scale: Scale = "uniform") -> Any:
         """The least x at which `cdf(x, scale=scale)` reaches p."""
+        return self._quantiles(p, scale, 1)
+
+    def isf(self, p: ArrayLike) -> Any:
+        """The least x at which `sf(x)` has fallen to p, accurate where p is small."""
+        return self._quantiles(p, "uniform", -1)
+
+    def _quantiles(self, p: ArrayLike, scale: Scale, sign: int) -> Any:
         p = as_numbers(p, "p")
         if not is_normal(scale) and isinstance(p, np.ndarray):
             Interval(0, 1, "[]").check(p[~np.isnan(p)], "p")
         rows, are_scores = checked_rows(np.reshape(p, (*np.shape(p), 1)), 1, scale)
-        values = self._apply(Formula(_quantiles, are_scores, is_normal(scale)), rows[..., 0])
+        values = self._apply(Formula(_quantiles, are_scores, is_normal(scale), sign), rows[..., 0])
         return self._to_users(to_device(values))
+
+    def mean(self) -> Any:
+        """E[X], of shape `batch_shape`. It is infinite where it does not exist."""
+        return self._to_users(to_device(run(MOMENTS, self).mean))
+
+    def var(self) -> Any:
+        """The variance, of shape `batch_shape`. It is infinite where it does not exist."""
+        return to_device(run(MOMENTS, self).variance)
 
     def sample(self, key: Array, n: int) -> Any:
         """Draws of shape `(n, *batch_shape)`, differentiable in the parameters where they are continuous."""
@@ -199,6 +219,12 @@ def _call(method: str, margin: Margin, values: Array) -> Any:
     return getattr(margin, method)(values)
 
 
+def _valid_moments(margin: Margin) -> Moments:
+    validity = margin._validity()
+    return Moments(*(validity * moment for moment in margin._moments()))
+
+
+MOMENTS = Formula(_valid_moments)
 DENSITY = Formula(_call, "_density")
 SCORES = Formula(_call, "_scores")
 VALUES = Formula(_call, "_values")
@@ -216,13 +242,14 @@ def _survival(margin: Margin, x: Array) -> Array:
     return normal.cdf(-margin._scores(x)[1])
 
 
-def _quantiles(are_scores: bool, on_normal_scale: bool, margin: Margin, p: Array) -> Array:
-    z = normal.as_scores(p, are_scores)
+def _quantiles(are_scores: bool, on_normal_scale: bool, sign: int, margin: Margin, p: Array) -> Array:
+    """With a `sign` of -1, p is the probability above."""
+    z = sign * normal.as_scores(p, are_scores)
     if not margin.discrete:
         return margin._values(z)
     # A rounding error in cdf(k) must not give the next value, so p is lowered a little.
     eps = float(np.finfo(float_type()).eps)
     if on_normal_scale:
         return margin._values(z - 4 * eps * (1 + xp.abs(z)))
-    slack = 1 + xp.abs(z) + xp.exp(xp.clip(z, 0, 9) ** 2 / 2) / 8
+    slack = 1 + xp.abs(z) + xp.exp(xp.clip(sign * z, 0, 9) ** 2 / 2) / 8
     return margin._values(z - xp.minimum(eps**0.8 * slack, 0.1))

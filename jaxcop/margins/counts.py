@@ -11,6 +11,7 @@ from jaxcop.core.parameters import LOGIT, Interval, at_least, parameter
 from jaxcop.core.primitives import stop_gradient, while_loop
 from jaxcop.margins.atoms import mixed_score
 from jaxcop.margins.base import Margin, Sample, positive
+from jaxcop.margins.moments import Moments
 from jaxcop.numerics import gamma, normal
 
 _TABLE = 128
@@ -21,8 +22,10 @@ class Count(Margin):
 
     _support = at_least(0)
 
+    @property
     def _centre(self) -> Array:
-        raise NotImplementedError
+        """The mean, but for any extra zeros."""
+        return self.__dict__["mean_"]
 
     @property
     def _lattice(self) -> bool:
@@ -45,7 +48,7 @@ class Count(Margin):
         self, z = stop_gradient((self, z + 0 * self._validity()))
         low, high = xp.full_like(z, -1), xp.full_like(z, np.inf)
         if not self.batch_shape:
-            counts = xp.maximum(xp.floor(self._centre()) - _TABLE // 4, 0) + np.arange(_TABLE, dtype=z.dtype)
+            counts = xp.maximum(xp.floor(self._centre) - _TABLE // 4, 0) + np.arange(_TABLE, dtype=z.dtype)
             place, ends = xp.searchsorted(self._score(counts), z), xp.join(-1, counts, np.inf)
             low, high = ends[place], ends[place + 1]
 
@@ -66,19 +69,22 @@ class Count(Margin):
 class Poisson(Count):
     """P(k) = mean^k exp(-mean) / k!."""
 
-    mean: Leaf = positive()
+    mean_: Leaf = positive()
     _solved = True
+
+    def __init__(self, mean: Leaf) -> None:
+        self._construct(mean_=mean)
 
     # The count is at most k when the (k + 1)th arrival, which is gamma, comes after time `mean`.
 
     def _log_prob(self, x: Array) -> Array:
-        return gamma.gamma_density(x + 1)(xp.log(self.mean / (x + 1))) - xp.log(self.mean)
+        return gamma.gamma_density(x + 1)(xp.log(self.mean_ / (x + 1))) - xp.log(self.mean_)
 
     def _score(self, x: Array) -> Array:
-        return -gamma.score(gamma.gamma_density(x + 1), xp.log(self.mean / (x + 1)))
+        return -gamma.score(gamma.gamma_density(x + 1), xp.log(self.mean_ / (x + 1)))
 
-    def _centre(self) -> Array:
-        return self.mean
+    def _moments(self) -> Moments:
+        return Moments(self.mean_, self.mean_)
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
@@ -88,20 +94,23 @@ class Poisson(Count):
 class NegativeBinomial(Count):
     """Poisson, with a gamma rate of this `mean` and `shape`. The variance is mean + mean² / shape."""
 
-    mean: Leaf = positive()
+    mean_: Leaf = positive()
     shape: Leaf = positive(1e-4, 1e6)
+
+    def __init__(self, mean: Leaf, shape: Leaf) -> None:
+        self._construct(mean_=mean, shape=shape)
 
     # P(X <= k) is the cdf of beta(shape, k + 1) at shape / (shape + mean).
 
     def _log_prob(self, x: Array) -> Array:
-        at_p = gamma.beta_density(self.shape, x + 1)(xp.log((x + 1) / self.mean))
-        return at_p - xp.log((self.shape + x) / (self.shape + self.mean) * self.mean)
+        at_p = gamma.beta_density(self.shape, x + 1)(xp.log((x + 1) / self.mean_))
+        return at_p - xp.log((self.shape + x) / (self.shape + self.mean_) * self.mean_)
 
     def _score(self, x: Array) -> Array:
-        return gamma.score(gamma.beta_density(self.shape, x + 1), xp.log((x + 1) / self.mean))
+        return gamma.score(gamma.beta_density(self.shape, x + 1), xp.log((x + 1) / self.mean_))
 
-    def _centre(self) -> Array:
-        return self.mean
+    def _moments(self) -> Moments:
+        return Moments(self.mean_, self.mean_ + self.mean_**2 / self.shape)
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
@@ -128,11 +137,13 @@ class _ZeroInflated(Count):
         zero = self.__dict__["zero"]
         return mixed_score(self._plain()._score(x), zero, 0 * zero)
 
-    def _centre(self) -> Array:
-        return self._plain()._centre()
+    def _moments(self) -> Moments:
+        zero = self.__dict__["zero"]
+        mean, variance = self._plain()._moments()
+        return Moments((1 - zero) * mean, (1 - zero) * (variance + zero * mean**2))
 
     @classmethod
-    def _moments(cls, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    def _first_guess(cls, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         """A start for the plain part's mean and for `zero`."""
         zeros = sample.mean(sample.x == 0)
         zero = np.clip(zeros - np.exp(-sample.mean() / (1 - zeros)), 0.02, 0.98)
@@ -142,28 +153,34 @@ class _ZeroInflated(Count):
 class ZeroInflatedPoisson(_ZeroInflated):
     """0 with probability `zero`, and otherwise Poisson with this `mean`."""
 
-    mean: Leaf = positive()
+    mean_: Leaf = positive()
     zero: Leaf = _share_of_zeros()
 
+    def __init__(self, mean: Leaf, zero: Leaf) -> None:
+        self._construct(mean_=mean, zero=zero)
+
     def _plain(self) -> Count:
-        return Poisson._unchecked(mean=self.mean)
+        return Poisson._unchecked(mean_=self.mean_)
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
-        return cls._moments(sample)
+        return cls._first_guess(sample)
 
 
 class ZeroInflatedNegativeBinomial(_ZeroInflated):
     """0 with probability `zero`, and otherwise negative binomial with this `mean` and `shape`."""
 
-    mean: Leaf = positive()
+    mean_: Leaf = positive()
     shape: Leaf = positive(1e-4, 1e6)
     zero: Leaf = _share_of_zeros()
 
+    def __init__(self, mean: Leaf, shape: Leaf, zero: Leaf) -> None:
+        self._construct(mean_=mean, shape=shape, zero=zero)
+
     def _plain(self) -> Count:
-        return NegativeBinomial._unchecked(mean=self.mean, shape=self.shape)
+        return NegativeBinomial._unchecked(mean_=self.mean_, shape=self.shape)
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
-        mean, zero = cls._moments(sample)
+        mean, zero = cls._first_guess(sample)
         return mean, 2 * NegativeBinomial._guess(sample)[1], zero

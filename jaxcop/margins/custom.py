@@ -11,6 +11,7 @@ from scipy import special
 from jaxcop.core.module import Needs, static
 from jaxcop.core.precision import float_type
 from jaxcop.margins.base import Margin
+from jaxcop.margins.moments import Moments
 from jaxcop.numerics import normal
 
 
@@ -89,6 +90,14 @@ class Custom(Margin):
             return self.distribution.icdf(normal.to_unit(z)).astype(float_type())
         lower, upper = self.distribution.ppf, self.distribution.isf
         return _on_host(lambda z: np.where(z < 0, lower(special.ndtr(z)), upper(special.ndtr(-z))), z)
+
+    def _moments(self) -> Moments:
+        if not self._scipy:
+            return super()._moments()
+        # SciPy has NaN for a moment that does not exist.
+        return Moments(
+            *np.nan_to_num(self.distribution.stats("mv"), nan=np.inf, posinf=np.inf, neginf=-np.inf)
+        )
 
     def _describe(self) -> list[str]:
         if not self._scipy:

@@ -1,5 +1,6 @@
 """Kernel margins: a piecewise linear density between knots, and generalised Pareto tails beyond them."""
 
+import math
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,8 +12,12 @@ from jaxcop.core.inputs import violated
 from jaxcop.core.module import Leaf
 from jaxcop.core.parameters import Interval, at_least
 from jaxcop.margins.base import POSITIVE, Margin
+from jaxcop.margins.moments import Moments, mixed_moments
 from jaxcop.numerics import normal
 from jaxcop.numerics.elementary import exprel, log1prel
+
+# A short tail with no bound goes on as an exponential one, from where its scale has shrunk to this share.
+_LEAST_SCALE = 0.1
 
 
 class Kernel(Margin):
@@ -20,7 +25,8 @@ class Kernel(Margin):
 
     Between the increasing `knots` the density is linear, and proportional to `heights`. The `tail_` fields
     describe the lower and the upper tail. A tail with a negative shape ends at the bound that it leads to.
-    `dof` is the effective number of parameters.
+    Without one, it turns exponential just short of its end, so that no value is impossible. `dof` is the
+    effective number of parameters.
     """
 
     knots: Leaf
@@ -70,9 +76,22 @@ class Kernel(Margin):
         )
 
     def _tail(self, upper: Array) -> list[Array]:
-        """The log of the mass, the scale, the shape and the start of one tail or the other."""
-        fields = normal.log_or_far(self.tail_mass), self.tail_scale, self.tail_shape, self.knots
+        """The log of the mass, the scale, the shape, the start and `_turns` of one tail or the other."""
+        fields = (
+            normal.log_or_far(self.tail_mass),
+            self.tail_scale,
+            self.tail_shape,
+            self.knots,
+            self._turns(),
+        )
         return [xp.where(upper, field[-1], field[0]) for field in fields]
+
+    def _turns(self) -> Array:
+        """For each tail, the excess over its scale at which it turns exponential, or `max_score()`."""
+        is_short = (self.tail_shape < -np.finfo(self.tail_shape.dtype).eps) & ~xp.isfinite(self.bounds)
+        return xp.where(
+            is_short, (_LEAST_SCALE - 1) / xp.where(is_short, self.tail_shape, -1), normal.max_score()
+        )
 
     def _inside(self, x: Array) -> tuple[Array, Array]:
         inside = (x >= self.bounds[0]) & (x <= self.bounds[1])
@@ -93,8 +112,10 @@ class Kernel(Margin):
         )
         log_side = normal.log_or_far(xp.minimum(*sides))
 
-        log_mass, scale, shape, start = self._tail(upper)
-        t = normal.saturate(xp.where(outside, xp.abs(x - start), 0) / scale)
+        log_mass, scale, shape, start, turn = self._tail(upper)
+        excess = normal.saturate(xp.where(outside, xp.abs(x - start), 0) / scale)
+        t = xp.where(excess < turn, excess, turn)
+        log_mass = log_mass - (excess - t) / _LEAST_SCALE
         bent = xp.maximum(shape * t, np.finfo(x.dtype).eps - 1)
         near = xp.abs(bent) < 0.5
         hazard = t * xp.where(
@@ -132,10 +153,39 @@ class Kernel(Margin):
         growth = xp.sqrt(xp.maximum(1 + 2 * rest * (heights[cell + 1] / first - 1), 1e-12))
         body = knots[cell] + width * 2 * rest / (1 + growth)
 
-        log_mass, scale, shape, start = self._tail(upper)
+        log_mass, scale, shape, start, turn = self._tail(upper)
         hazard = xp.maximum(log_mass - p.log, 0)
-        tail = start + xp.where(upper, scale, -scale) * hazard * exprel(shape * hazard)
+        has_turned = (turn < normal.max_score()) & (shape * hazard < math.log(_LEAST_SCALE))
+        past_turn = _LEAST_SCALE * (hazard - math.log(_LEAST_SCALE) / xp.where(has_turned, shape, -1))
+        excess = xp.where(has_turned, turn + past_turn, hazard * exprel(shape * hazard))
+        tail = start + xp.where(upper, scale, -scale) * excess
         return xp.clip(xp.where(hazard > 0, tail, body), *self.bounds)
+
+    def _excess_moments(self) -> Moments:
+        """Of each tail's excess over its start, in units of its scale."""
+        shape, turn = self.tail_shape, self._turns()
+        first = 1 / xp.where(shape < 1, 1 - shape, 1)
+        second = 2 * first / xp.where(shape < 0.5, 1 - 2 * shape, 1)
+        # Past its turn, an exponential excess takes the place of a generalised Pareto one.
+        turns = turn < normal.max_score()
+        past = xp.where(turns, _LEAST_SCALE ** (1 - 1 / xp.where(turns, shape, -1)), 0)
+        second = second + past * (2 * turn * (1 - first) + _LEAST_SCALE * (2 - second))
+        first = first + past * (1 - first)
+        return Moments(xp.where(shape < 1, first, np.inf), xp.where(shape < 0.5, second - first**2, np.inf))
+
+    def _components(self) -> tuple[Array, Moments]:
+        """The margin as a mixture of a triangle at each knot, and then the two tails: shares and moments."""
+        widths = xp.diff(self.knots)
+        left, right = xp.join(0, widths), xp.join(widths, 0)
+        excess, has_mass = self._excess_moments(), self.tail_mass > 0
+        tail_means = xp.where(has_mass, np.array([-1, 1], widths.dtype) * self.tail_scale * excess.mean, 0)
+        means = xp.join(self.knots + (right - left) / 3, self.knots[np.array([0, -1])] + tail_means)
+        tail_variances = xp.where(has_mass, self.tail_scale**2 * excess.variance, 0)
+        variances = xp.join((left**2 + left * right + right**2) / 18, tail_variances)
+        return xp.join(self._body()[0] * (left + right) / 2, self.tail_mass), Moments(means, variances)
+
+    def _moments(self) -> Moments:
+        return mixed_moments(*self._components())
 
     def _free(self, grids: bool) -> dict[str, Any]:
         return {"heights": xp.log(self.heights)} if grids else {}

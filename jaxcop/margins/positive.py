@@ -1,5 +1,6 @@
 """Families on the positive numbers or the unit interval that are not transforms of another."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from jaxcop.core.module import Leaf
 from jaxcop.core.parameters import at_least
 from jaxcop.core.primitives import stop_gradient
 from jaxcop.margins.base import POSITIVE, UNIT, Margin, Sample, positive
+from jaxcop.margins.moments import Moments, power_moments
 from jaxcop.numerics import gamma, normal
 from jaxcop.numerics.logspace import WithLog, complement
 from jaxcop.numerics.normal import LOG_SQRT_2PI, Score
@@ -38,6 +40,9 @@ class Exponential(Margin):
     def _quantile(self, z: Array) -> Array:
         return Score.of(z).above.value / self.rate
 
+    def _moments(self) -> Moments:
+        return Moments(1 / self.rate, self.rate**-2)
+
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
         return (1 / sample.mean(),)
@@ -58,6 +63,9 @@ class Rayleigh(Margin):
 
     def _quantile(self, z: Array) -> Array:
         return self.scale * np.sqrt(2).item() * xp.exp(Score.of(z).above.log / 2)
+
+    def _moments(self) -> Moments:
+        return Moments(self.scale * math.sqrt(math.pi / 2), self.scale**2 * (2 - math.pi / 2))
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
@@ -84,6 +92,9 @@ class Pareto(Margin):
 
     def _quantile(self, z: Array) -> Array:
         return self.scale * xp.exp(Score.of(z).above.value / self.shape)
+
+    def _moments(self) -> Moments:
+        return power_moments(self.scale, lambda k: -xp.log1p(-k / self.shape), self.shape)
 
     # The likelihood has no slope that leads `scale` to its maximum, so optimisers leave it alone.
     def _free(self, grids: bool) -> dict[str, Any]:
@@ -141,6 +152,9 @@ class Gamma(LogConcave):
     def _uncentred(self, s: Array) -> Array:
         return self.shape / self.rate * xp.exp(s)
 
+    def _moments(self) -> Moments:
+        return Moments(self.shape / self.rate, self.shape / self.rate / self.rate)
+
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
         """Newton's method on log(shape) - digamma(shape) = gap, from Minka's approximation."""
@@ -156,17 +170,20 @@ class Gamma(LogConcave):
 class InverseGaussian(LogConcave):
     """The density is sqrt(shape / (2 pi x³)) exp(-shape (x - mean)² / (2 mean² x))."""
 
-    mean: Leaf = positive()
+    mean_: Leaf = positive()
     shape: Leaf = positive()
     _support = POSITIVE
     _solved = True
 
+    def __init__(self, mean: Leaf, shape: Leaf) -> None:
+        self._construct(mean_=mean, shape=shape)
+
     def _mode(self) -> Array:
         """Of log(x / mean)."""
-        return -xp.arcsinh(self.mean / (2 * self.shape))
+        return -xp.arcsinh(self.mean_ / (2 * self.shape))
 
     def _log_density(self) -> gamma.LogDensity:
-        ratio, mode = self.shape / self.mean, self._mode()
+        ratio, mode = self.shape / self.mean_, self._mode()
 
         def log_density(s: Array) -> Array:
             t = s + mode
@@ -175,10 +192,13 @@ class InverseGaussian(LogConcave):
         return log_density
 
     def _centred(self, x: Array) -> tuple[Array, Array]:
-        return _log_ratio(x, self.mean) - self._mode(), -xp.log(x)
+        return _log_ratio(x, self.mean_) - self._mode(), -xp.log(x)
 
     def _uncentred(self, s: Array) -> Array:
-        return self.mean * xp.exp(s + self._mode())
+        return self.mean_ * xp.exp(s + self._mode())
+
+    def _moments(self) -> Moments:
+        return Moments(self.mean_, self.mean_**2 * (self.mean_ / self.shape))
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
@@ -201,6 +221,10 @@ class Beta(LogConcave):
 
     def _uncentred(self, s: Array) -> Array:
         return xp.sigmoid(s + xp.log(self.a / self.b))
+
+    def _moments(self) -> Moments:
+        size = self.a + self.b
+        return Moments(self.a / size, (self.a / size) * (self.b / size) / (size + 1))
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:

@@ -11,6 +11,7 @@ from jaxcop.core.inputs import violated
 from jaxcop.core.module import Leaf
 from jaxcop.core.parameters import above, at_least, parameter
 from jaxcop.margins.base import Margin, Sample, location, positive
+from jaxcop.margins.moments import Moments, integrated_moments
 from jaxcop.numerics import normal, student
 from jaxcop.numerics.elementary import LOG_2, magnitude
 from jaxcop.numerics.logspace import softplus
@@ -28,6 +29,9 @@ class LocationScale(Margin):
 
     def _standard_quantile(self, z: Array) -> Array:
         raise NotImplementedError
+
+    def _standard_moments(self) -> Moments:
+        return integrated_moments(self._standard_quantile, self._validity())
 
     @property
     def _affine(self) -> tuple[Array, Array]:
@@ -47,6 +51,11 @@ class LocationScale(Margin):
         loc, scale = self._affine
         return loc + scale * self._standard_quantile(z)
 
+    def _moments(self) -> Moments:
+        loc, scale = self._affine
+        mean, variance = self._standard_moments()
+        return Moments(loc + scale * mean, scale**2 * variance)
+
 
 class Normal(LocationScale):
     """The normal distribution with mean `loc` and standard deviation `scale`."""
@@ -63,6 +72,9 @@ class Normal(LocationScale):
 
     def _standard_quantile(self, z: Array) -> Array:
         return z
+
+    def _standard_moments(self) -> Moments:
+        return Moments(0, 1)
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
@@ -99,6 +111,9 @@ class Uniform(Margin):
         inset = (self.high - self.low) * normal.tail(z).value
         return xp.where(z < 0, self.low + inset, self.high - inset)
 
+    def _moments(self) -> Moments:
+        return Moments((self.low + self.high) / 2, (self.high - self.low) ** 2 / 12)
+
     def _free(self, grids: bool) -> dict[str, Any]:
         return {}
 
@@ -123,6 +138,9 @@ class Laplace(LocationScale):
     def _standard_quantile(self, z: Array) -> Array:
         return xp.where(z < 0, 1, -1) * (normal.tail(z).log + LOG_2)
 
+    def _standard_moments(self) -> Moments:
+        return Moments(0, 2)
+
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
         median = sample.quantile(0.5)
@@ -143,6 +161,9 @@ class Logistic(LocationScale):
 
     def _standard_quantile(self, z: Array) -> Array:
         return normal.log_cdf(z) - normal.log_cdf(-z)
+
+    def _standard_moments(self) -> Moments:
+        return Moments(0, math.pi**2 / 3)
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
@@ -165,6 +186,9 @@ class Gumbel(LocationScale):
     def _standard_quantile(self, z: Array) -> Array:
         return -Score.of(z).below.log
 
+    def _standard_moments(self) -> Moments:
+        return Moments(np.euler_gamma, math.pi**2 / 6)
+
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
         # The likelihood's equations, iterated. From the moments alone, one low outlier would overflow.
@@ -178,6 +202,14 @@ class Gumbel(LocationScale):
 
 def _degrees_of_freedom() -> Any:
     return parameter(at_least(1), (1.001, 1000), above(1))
+
+
+def _stretched_t_moments(df: Array, skew: Any) -> Moments:
+    """With f the density of t, E|t| = 2 f(0) df / (df - 1), and E[t²] = df / (df - 2)."""
+    peak = xp.exp(student.log_constant(1 / df) - LOG_SQRT_2PI)
+    mean = 2 * peak * df / xp.where(df > 1, df - 1, 1) * (skew - 1 / skew)
+    square = df / xp.where(df > 2, df - 2, 1) * (skew**2 - 1 + skew**-2)
+    return Moments(xp.where(df > 1, mean, np.inf), xp.where(df > 2, square - mean**2, np.inf))
 
 
 class Student(LocationScale):
@@ -196,6 +228,9 @@ class Student(LocationScale):
 
     def _standard_quantile(self, z: Array) -> Array:
         return student.quantile(z, self.df)
+
+    def _standard_moments(self) -> Moments:
+        return _stretched_t_moments(self.df, 1)
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:
@@ -233,6 +268,9 @@ class SkewStudent(LocationScale):
         (plain, stretch, log_weight), sign = self._half(left), xp.where(left, 1, -1)
         inner = -normal.tail_quantile(normal.log_cdf(sign * z) - log_weight)
         return sign * stretch * plain._standard_quantile(inner)
+
+    def _standard_moments(self) -> Moments:
+        return _stretched_t_moments(self.df, self.skew)
 
     @classmethod
     def _guess(cls, sample: Sample) -> tuple[Any, ...]:

@@ -10,6 +10,7 @@ from jaxcop.core import xp
 from jaxcop.core.module import Leaf
 from jaxcop.core.parameters import Interval
 from jaxcop.margins.base import POSITIVE, UNIT, Margin, location, positive
+from jaxcop.margins.moments import Moments, power_moments
 from jaxcop.margins.positive import Gamma
 from jaxcop.margins.real import Gumbel, Logistic, Normal
 
@@ -71,6 +72,9 @@ class LogNormal(Transformed):
     sigma: Leaf = positive()
     _transform, _plain = _LOG, Normal
 
+    def _moments(self) -> Moments:
+        return power_moments(xp.exp(self.mu), lambda k: (k * self.sigma) ** 2 / 2)
+
 
 class LogitNormal(Transformed):
     """log(x / (1 - x)) is normal with mean `mu` and standard deviation `sigma`."""
@@ -87,6 +91,11 @@ class InverseGamma(Transformed):
     scale: Leaf = positive()
     _transform, _plain = _RECIPROCAL, Gamma
 
+    def _moments(self) -> Moments:
+        mean = self.scale / xp.where(self.shape > 1, self.shape - 1, 1)
+        variance = mean**2 / xp.where(self.shape > 2, self.shape - 2, 1)
+        return Moments(xp.where(self.shape > 1, mean, np.inf), xp.where(self.shape > 2, variance, np.inf))
+
 
 class LogGamma(Transformed):
     """log(x) is gamma with this `shape` and `rate`, so x > 1."""
@@ -94,6 +103,9 @@ class LogGamma(Transformed):
     shape: Leaf = positive()
     rate: Leaf = positive()
     _transform, _plain, _support = _LOG, Gamma, Interval(1)
+
+    def _moments(self) -> Moments:
+        return power_moments(1, lambda k: -self.shape * xp.log1p(-k / self.rate), self.rate)
 
 
 class _Power(Transformed):
@@ -115,14 +127,26 @@ class Weibull(_Power):
 
     _transform, _plain = _NEGATIVE_LOG, Gumbel
 
+    def _moments(self) -> Moments:
+        return power_moments(self.scale, lambda k: xp.lgamma(1 + k / self.shape))
+
 
 class InverseWeibull(_Power):
     """Fréchet's distribution, with cdf exp(-(x / scale)^-shape)."""
 
     _transform, _plain = _LOG, Gumbel
 
+    def _moments(self) -> Moments:
+        return power_moments(self.scale, lambda k: xp.lgamma(1 - k / self.shape), self.shape)
+
 
 class LogLogistic(_Power):
     """The cdf is 1 / (1 + (x / scale)^-shape)."""
 
     _transform, _plain = _LOG, Logistic
+
+    def _moments(self) -> Moments:
+        def log_moment(k: Array) -> Array:
+            return xp.lgamma(1 + k / self.shape) + xp.lgamma(1 - k / self.shape)
+
+        return power_moments(self.scale, log_moment, self.shape)

@@ -1,7 +1,7 @@
 """Margins that are built on another: rounded, guarded against -inf, or moved by a large offset."""
 
 import math
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jax import Array
@@ -11,11 +11,12 @@ from jaxcop.core.arrays import is_traced, to_device
 from jaxcop.core.module import Leaf, static
 from jaxcop.core.parameters import Interval
 from jaxcop.core.precision import float_type
-from jaxcop.margins.base import POSITIVE, Margin, Reading
+from jaxcop.margins.base import MOMENTS, POSITIVE, Margin, Reading
+from jaxcop.margins.moments import Moments, rounded_moments
 from jaxcop.numerics import normal, student
 
-# The probability that a guard spreads around: too little for any sample or sum to show.
-_STRAY = 1e-12
+# The least probability that a guard spreads around.
+LEAST_STRAY = 1e-12
 # The score that a copula sees for a value which its margin all but rules out.
 STRAY_SCORE = 4.5
 
@@ -66,6 +67,9 @@ class Wrapper(Margin):
     def _values(self, z: Array) -> Array:
         return self.base._values(z)
 
+    def _moments(self) -> Moments:
+        return MOMENTS(self.base)
+
     def _free(self, grids: bool) -> dict[str, Any]:
         return {"base": self.base._free(grids)}
 
@@ -103,6 +107,10 @@ class Rounded(Wrapper):
     def _values(self, z: Array) -> Array:
         return _nearest(self.base._values(z))
 
+    def _moments(self) -> Moments:
+        median = self.base._values(xp.zeros_like(self.base._validity()))
+        return rounded_moments(super()._moments(), lambda x: self.base._scores(x)[1], median)
+
 
 def _nearest(x: Array) -> Array:
     return xp.floor(x + 0.5)
@@ -116,7 +124,7 @@ def _cell(lower: Array, upper: Array, log_density: Array) -> Array:
 
 
 class Guarded(Wrapper):
-    """A margin whose log-density is never below that of 1e-12 times a Cauchy(`centre`, `spread`).
+    """A margin whose log-density is never below that of `stray` times a Cauchy(`centre`, `spread`).
 
     A new value past a bound, or between the levels, is then very unlikely but not impossible. The cdf, the
     quantiles and the samples are those of the base.
@@ -124,75 +132,105 @@ class Guarded(Wrapper):
 
     centre: Leaf
     spread: Leaf
+    stray: Leaf = LEAST_STRAY
 
     @classmethod
     def _domains(cls) -> dict[str, Interval]:
-        return {"centre": Interval(), "spread": POSITIVE}
+        return {"centre": Interval(), "spread": POSITIVE, "stray": Interval(0, 1)}
 
-    def _floor(self, x: Array) -> Array:
+    def _log_cauchy(self, x: Array) -> Array:
         most = np.finfo(x.dtype).max
         t = xp.clip((xp.where(xp.isnan(x), 0, x) - self.centre) / self.spread, -most, most)
-        return (
-            math.log(_STRAY / math.pi)
-            - xp.log(self.spread)
-            - student.root_of(t, xp.ones_like(t, shape=())) ** 2
-        )
+        return -math.log(math.pi) - xp.log(self.spread) - student.root_of(t, xp.ones_like(t, shape=())) ** 2
 
     def _density(self, x: Array) -> Array:
-        return xp.maximum(self.base._density(x), self._floor(x))
+        return xp.maximum(self.base._density(x), xp.log(self.stray) + self._log_cauchy(x))
 
     def _read(self, x: Array) -> Reading:
-        return _guarded(self.base._read(x), self._floor(x))
+        log_prob, lower, upper = self.base._read(x)
+        log_cauchy = self._log_cauchy(x)
+        is_ruled_out = log_prob < math.log(LEAST_STRAY) + log_cauchy
+        point = xp.clip(upper, -STRAY_SCORE, STRAY_SCORE)
+        return Reading(
+            xp.maximum(log_prob, xp.log(self.stray) + log_cauchy),
+            xp.where(is_ruled_out, point, lower),
+            xp.where(is_ruled_out, point, upper),
+        )
 
-    def __repr__(self) -> str:
-        return f"Guarded({self.base!r})"
+
+class Placement(NamedTuple):
+    """A user's value is `offset` + `unit` x, where x is a margin's own."""
+
+    offset: Any = 0.0
+    unit: Any = 1.0
+
+    def to_users(self, x: Any) -> Any:
+        return self.offset + self.unit * x
+
+    def to_own(self, x: Any) -> Any:
+        return (x - self.offset) / self.unit
 
 
-def _guarded(reading: Reading, floor: Array) -> Reading:
-    stray, point = floor > reading.log_prob, xp.clip(reading.upper, -STRAY_SCORE, STRAY_SCORE)
-    return Reading(
-        *(xp.where(stray, new, old) for new, old in zip((floor, point, point), reading, strict=True))
-    )
+def placement_of(margin: Margin) -> Placement:
+    return Placement(margin.offset, margin.unit) if isinstance(margin, Shifted) else Placement()
+
+
+def in_users_unit(reading: Reading, log_unit: Any) -> Reading:
+    """A density depends on the unit, and an atom's probability does not."""
+    return reading._replace(log_prob=reading.log_prob - xp.where(reading.lower < reading.upper, 0, log_unit))
 
 
 class Shifted(Wrapper):
-    """`offset` plus a margin. The offset is taken off and put back on the host, in float64, so values such
-    as 1.7e9 ± 3 keep their digits under float32. Draws and quantiles are then NumPy arrays.
+    """`offset` plus `unit` times a margin. Both are taken off and put back on the host, in float64, so values
+    such as 1.7e9 ± 3, or 2e30, keep their digits under float32. Draws and quantiles are then NumPy arrays.
 
     Traced values are refused if the working precision cannot tell them apart to `resolution`.
     """
 
     offset: float = static()
     resolution: float = static(default=0.0)
+    unit: float = static(default=1.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._assign(offset=float(self.offset), resolution=float(self.resolution))
+        self._assign(offset=float(self.offset), resolution=float(self.resolution), unit=float(self.unit))
         if not math.isfinite(self.offset + self.resolution):
             raise ValueError(f"Shifted's offset must be finite, but is {self.offset}.")
+        if not 0 < self.unit < math.inf:
+            raise ValueError(f"Shifted's unit must be positive and finite, but is {self.unit}.")
 
     def _check_traceable(self, what: str = "This margin") -> None:
-        if np.finfo(float_type()).eps * abs(self.offset) > self.resolution and float_type() != np.float64:
+        is_too_fine = np.finfo(float_type()).eps * abs(self.offset) > self.resolution
+        if (is_too_fine or self.unit != 1) and float_type() != np.float64:
             raise TypeError(
-                f"{what} has values near {self.offset:.6g} whose differences float32 cannot hold, so they "
-                "cannot pass through jit, vmap or grad. Call the method outside, subtract the offset before "
-                "fitting, or set jax_enable_x64."
+                f"{what} has values near {self.offset or self.unit:.6g} whose differences float32 cannot "
+                "hold, so they cannot pass through jit, vmap or grad. Call the method outside, subtract the "
+                "offset or rescale before fitting, or set jax_enable_x64."
             )
 
     def _to_working(self, x: Any) -> Any:
         if is_traced(x):
             self._check_traceable()
-        return super()._to_working((x if is_traced(x) else np.asarray(x, float)) - self.offset)
+        return super()._to_working(placement_of(self).to_own(x if is_traced(x) else np.asarray(x, float)))
 
     def _to_users(self, x: Any) -> Any:
+        return self._placed(x, placement_of(self))
+
+    def _placed(self, x: Any, placement: Placement) -> Any:
         if is_traced(x):
             self._check_traceable()
-            return x + self.offset
-        wide = np.asarray(x, float) + self.offset
+            return placement.to_users(x)
+        wide = placement.to_users(np.asarray(x, float))
         return to_device(wide) if x.dtype == np.float64 else wide
 
+    def var(self) -> Any:
+        return self._placed(super().var(), Placement(0.0, self.unit * self.unit))
+
+    def _density(self, x: Array) -> Array:
+        return self.base._density(x) if self.unit == 1 else self._read(x).log_prob
+
     def _read(self, x: Array) -> Reading:
-        return self.base._read(x)
+        return in_users_unit(self.base._read(x), math.log(self.unit))
 
     def _describe(self) -> list[str]:
-        return [repr(self.base), f"offset={self.offset!r}"]
+        return [repr(self.base), f"offset={self.offset!r}", *[f"unit={self.unit!r}"] * (self.unit != 1)]

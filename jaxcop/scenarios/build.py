@@ -12,6 +12,7 @@ from jaxcop.data.columns import Column, Schema
 from jaxcop.data.ranks import strict_ranks
 from jaxcop.execution.choice import on_the_host
 from jaxcop.margins import Margin
+from jaxcop.margins.wrappers import placement_of
 from jaxcop.numerics import random
 from jaxcop.numerics.random import host_generator
 from jaxcop.scenarios import coupling as couplings
@@ -229,8 +230,8 @@ def _exact(found: Reference, j: int, choice: _Choice, values: np.ndarray) -> np.
     """A fitted margin's values as its table held them, whatever the working precision."""
     if not (choice.own and isinstance(choice.source, Margin)):
         return values
-    offset = getattr(choice.source, "offset", 0.0)
-    return found.schema.columns[j]._replace(labels=None).decoded(values - offset, offset)
+    placement = placement_of(choice.source)
+    return found.schema.columns[j]._replace(labels=None).decoded(placement.to_own(values), placement)
 
 
 def _require_continuous(found: Reference, chosen: Sequence[_Choice], what: str) -> None:

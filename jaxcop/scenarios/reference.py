@@ -13,8 +13,8 @@ from jaxcop.copulas import Copula
 from jaxcop.copulas.archimedean import Archimedean
 from jaxcop.data.columns import Column, Schema
 from jaxcop.data.ranks import strict_ranks
-from jaxcop.fitting.margins.estimates import Tally
 from jaxcop.fitting.margins.profiles import are_whole, has_few_levels
+from jaxcop.fitting.margins.tallies import Tally
 from jaxcop.inference.conditional import Conditional
 from jaxcop.joint import stacking
 from jaxcop.joint.fit import read_table
@@ -46,7 +46,7 @@ class Reference:
     def is_discrete(self, j: int) -> bool:
         if isinstance(margin := self.margins[j], Margin):
             return margin._lattice or self.schema.columns[j].whole
-        tally = Tally(*np.unique(self.rows[:, j], return_counts=True))
+        tally = Tally.of(self.rows[:, j])
         return self.schema.columns[j].labels is not None or are_whole(tally.values) or has_few_levels(tally)
 
     def target(self, size: int) -> Target:
@@ -94,10 +94,10 @@ def reference(key: Array, source: Any, size: int) -> Reference:
         )
     if isinstance(source, Joint):
         z = np.asarray(source._sampler().sample(key, draws, method="sobol", scale="normal"))
-        values = zip(source.schema.columns, stacking.values(source.parts, z).T, source._offsets, strict=True)
-        rows = np.column_stack(
-            [column._replace(labels=None).decoded(x, offset) for column, x, offset in values]
+        values = zip(
+            source.schema.columns, stacking.values(source.parts, z).T, source._placements, strict=True
         )
+        rows = np.column_stack([column._replace(labels=None).decoded(*own) for column, *own in values])
         return Reference(source.schema, rows, z, source.parts, source.copula)
     if isinstance(source, Vine | Copula | pairs.PairCopula):
         z = np.asarray(

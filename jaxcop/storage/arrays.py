@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcop.core.family import Family
+from jaxcop.core.family import Family, public_name
 
 Record = dict[str, Any]
 INTEGER, FLOATS = "<i4", ("<f4", "<f8")
@@ -43,7 +43,7 @@ def family_record(member: Family, families: Mapping[str, type]) -> Record:
         )
     return {
         "family": name,
-        "parameters": {name: array_record(getattr(member, name)) for name in member._domains()},
+        "parameters": {public_name(name): array_record(getattr(member, name)) for name in member._domains()},
     }
 
 
@@ -52,4 +52,5 @@ def read_family(record: Record, families: Mapping[str, type]) -> tuple[Any, dict
     if record["family"] not in families:
         raise ValueError(f"it has an unknown family {record['family']!r}")
     family: Any = families[record["family"]]
-    return family, {name: read_array(record["parameters"][name], *FLOATS) for name in family._domains()}
+    parameters = record["parameters"]
+    return family, {name: read_array(parameters[public_name(name)], *FLOATS) for name in family._domains()}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jaxcop import copulas
-from jaxcop.core.family import Family
+from jaxcop.core.family import Family, public_name
 from jaxcop.data.columns import Column, Schema
 from jaxcop.data.frames import Storage
 from jaxcop.fitting.ranking import Candidate, Ranking
@@ -23,8 +23,8 @@ _LIBRARIES = (None, "pandas", "polars", "pyarrow", "modin.pandas", "cudf")
 
 
 def _settings(family: Any) -> list[str]:
-    """A copula's names are saved beside its record."""
-    return [name for name in family._statics if name != "names"]
+    """A copula's names and a fit's status are saved beside the record."""
+    return [name for name in family._statics if name not in ("names", "status")]
 
 
 def _member_record(member: Family) -> Record:
@@ -36,7 +36,8 @@ def _member_record(member: Family) -> Record:
 def _member(record: Record, families: dict[str, Any]) -> Any:
     family, fields = read_family(record, families)
     base = {"base": _member(record["base"], families)} if issubclass(family, Wrapper) else {}
-    return family(**fields, **base, **{name: record[name] for name in _settings(family)})
+    arguments = {public_name(name): value for name, value in fields.items()}
+    return family(**arguments, **base, **{name: record[name] for name in _settings(family)})
 
 
 def _label(value: Any) -> Any:

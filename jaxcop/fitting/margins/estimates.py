@@ -13,18 +13,12 @@ from jaxcop.execution.executor import Formula, RowWeights, Work
 from jaxcop.execution.likelihood import Observations, mean_over
 from jaxcop.execution.threads import map_threads
 from jaxcop.fitting.bounded import maximise
+from jaxcop.fitting.margins.tallies import Tally
 from jaxcop.margins.base import Margin, Sample
 from jaxcop.margins.transformed import Transform, Transformed
 
-# A fit aims to end this close to the greatest log-likelihood, and has failed if it ends further than that.
-_TOLERANCE, _FAILURE = 1e-7, 0.02
-
-
-class Tally(NamedTuple):
-    """A column's sorted values, and how often each occurs."""
-
-    values: np.ndarray
-    counts: np.ndarray
+# A fit aims to end this close to the greatest log-likelihood.
+_TOLERANCE = 1e-7
 
 
 class Estimates(NamedTuple):
@@ -43,16 +37,15 @@ def _fit(lines: Array, job: tuple[Margin, Array, Array], weights: RowWeights) ->
     if start._solved:
         return start, mean_over(start._log_prob, data)
     fit = maximise(start, type(start)._log_prob, data, rows, _TOLERANCE)
-    converged = fit.shortfall < _FAILURE + 10 * np.finfo(x.dtype).eps * rows
-    return fit.member, xp.where(converged, fit.log_likelihood / rows, np.nan)
+    return fit.member, xp.where(fit.has_converged(rows), fit.log_likelihood / rows, np.nan)
 
 
 def _sample(tallies: Sequence[Tally]) -> Sample:
     size = max(len(tally.values) for tally in tallies)
     x, share = np.empty((len(tallies), size)), np.zeros((len(tallies), size))
-    for row, (values, counts) in enumerate(tallies):
+    for row, (values, _, mass) in enumerate(tallies):
         x[row, : len(values)], x[row, len(values) :] = values, values[-1]
-        share[row, : len(values)] = counts / counts.sum()
+        share[row, : len(values)] = mass / mass.sum()
     return Sample(x, share)
 
 
@@ -100,7 +93,7 @@ def estimate(
     if not wanted:
         return {}
     whole = _sample(tallies)
-    rows = np.array([tally.counts.sum() for tally in tallies], float)
+    rows = np.array([tally.size for tally in tallies])
     distinct = np.array([len(tally.values) for tally in tallies], np.int32)
     keys = {
         family: (getattr(family, "_transform", None), tuple(columns)) for family, columns in wanted.items()

@@ -2,12 +2,11 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
-from scipy import special
 
 from jaxcop.core.arrays import to_device
 from jaxcop.core.inputs import as_choice, as_columns, as_numbers
@@ -17,58 +16,46 @@ from jaxcop.execution.choice import on_the_host
 from jaxcop.execution.memory import blocks
 from jaxcop.execution.progress import progress_bar
 from jaxcop.execution.threads import map_threads
-from jaxcop.fitting.margins.estimates import Tally, estimate
+from jaxcop.fitting.arguments import as_weights, effective
+from jaxcop.fitting.margins.choice import Entry, choose
+from jaxcop.fitting.margins.estimates import estimate
+from jaxcop.fitting.margins.kernels import kernels
 from jaxcop.fitting.margins.profiles import (
     Profile,
+    Request,
     are_distinct,
     are_whole,
     has_few_levels,
     profile,
-    quantile,
     unrounded,
 )
-from jaxcop.fitting.ranking import CRITERIA, Candidate, Ranking, ranked
+from jaxcop.fitting.margins.tails import FEWEST_FOR_TAILS
+from jaxcop.fitting.margins.tallies import Tally
+from jaxcop.fitting.ranking import CRITERIA, Candidate, Ranking
 from jaxcop.margins import (
     Categorical,
-    Guarded,
-    Gumbel,
-    Inflated,
     Kernel,
     KernelPareto,
     Margin,
-    PointMass,
-    Rounded,
-    Shifted,
 )
 from jaxcop.margins.counts import Count
 from jaxcop.margins.real import LocationScale
-from jaxcop.margins.registry import CLASSIC, FITTED, PARAMETRIC, Families
-from jaxcop.margins.smoothing import FEWEST_FOR_TAILS, Bounds, kernels
+from jaxcop.margins.registry import CLASSIC, FITTED, PARAMETRIC
 
 _PRESETS = {"all": FITTED, "auto": FITTED, "parametric": PARAMETRIC, "classic": CLASSIC}
 _MOST_LEVELS = 256
 # About what a level that was seen only once would have cost as a new value.
 _LONE_LEVEL_COST = 20
-# The most probability that a family may put past a column's bounds.
-_LEAK = 1e-5
 # The fits hold about so many copies of a column: one for each transform.
 _COPIES = 4
 
 
-class Request(NamedTuple):
-    """How to fit one column. `label` names it in errors."""
+class Values(NamedTuple):
+    """A column, with NaN in its gaps, and the rows' weights."""
 
-    label: str
-    families: Families = FITTED
-    automatic: bool = True
-    kind: str | None = None  # "continuous", "integer" or "ordinal"; None to infer it.
-    atoms: Sequence[float] | None = None
-    bounds: Bounds | None = None
-
-
-class _Entry(NamedTuple):
-    candidate: Candidate
-    build: Callable[[], Margin] | None = None
+    x: np.ndarray
+    weights: np.ndarray | None = None
+    share: float = 1  # Of the rows that were observed, if the others were filled in.
 
 
 def as_request(label: str, families: Any, atoms: Any = None, bounds: Any = None) -> Request:
@@ -107,6 +94,7 @@ def rank_margins(
     criterion: str = "aic",
     bounds: tuple[float | None, float | None] | None = None,
     atoms: Sequence[float] | None = None,
+    weights: ArrayLike | None = None,
 ) -> Any:
     """Every candidate of `fit_margin` as a `Ranking`, which says why any was skipped; for a table, a list."""
     columns, shape = as_columns(x, "x")
@@ -114,7 +102,9 @@ def rank_margins(
     labels = ["x"] if len(shape) == 1 else [f"column {name!r}" for name in names]
     if len(shape) == 1 and getattr(x, "name", None):
         labels = [f"column {getattr(x, 'name')!r}"]  # noqa: B009
-    rankings = rank_columns(list(columns), [request._replace(label=label) for label in labels], criterion)
+    weights = None if weights is None else as_weights(weights, shape[0])
+    requests = [request._replace(label=label) for label in labels]
+    rankings = rank_columns([Values(column, weights) for column in columns], requests, criterion)
     return rankings[0] if len(shape) == 1 else rankings
 
 
@@ -125,6 +115,7 @@ def fit_margin(
     criterion: str = "aic",
     bounds: tuple[float | None, float | None] | None = None,
     atoms: Sequence[float] | None = None,
+    weights: ArrayLike | None = None,
 ) -> Any:
     """The best margin for the values `x`, by maximum likelihood; for a table, a list of them.
 
@@ -135,14 +126,15 @@ def fit_margin(
         criterion: `"aic"` or `"bic"`.
         bounds: `(low, high)`, past which the margin may put no probability. None is no bound.
         atoms: Values, such as 0, that get a probability of their own beside a continuous family.
+        weights: One for each row, at least 0. Only their ratios matter.
     """
-    found = rank_margins(x, families, criterion=criterion, bounds=bounds, atoms=atoms)
+    found = rank_margins(x, families, criterion=criterion, bounds=bounds, atoms=atoms, weights=weights)
     return found.best if isinstance(found, Ranking) else [ranking.best for ranking in found]
 
 
-def rank_columns(columns: Sequence[np.ndarray], requests: Sequence[Request], criterion: str) -> list[Ranking]:
+def rank_columns(columns: Sequence[Values], requests: Sequence[Request], criterion: str) -> list[Ranking]:
     as_choice(criterion, "criterion", CRITERIA)
-    rows = len(columns[0]) if len(columns) else 1
+    rows = len(columns[0].x) if len(columns) else 1
     load = costs.column_fits(rows * len(columns), len(columns))
     rankings = []
     with progress_bar(len(columns), "column") as advance:
@@ -152,32 +144,35 @@ def rank_columns(columns: Sequence[np.ndarray], requests: Sequence[Request], cri
                 lambda pair: _profile(*pair), list(zip(columns[part], asked, strict=True)), rows
             )
             entries = _parametric(profiles, asked, load)
-            for column in zip(profiles, asked, entries, strict=True):
-                rankings.append(_choose(*column, criterion))
+            for column, request, found in zip(profiles, asked, entries, strict=True):
+                found = (
+                    _nonparametric(column, request, [f for f in request.families if f not in found]) | found
+                )
+                rankings.append(choose(column, request, [found[f] for f in request.families], criterion))
                 advance(1)
     best = to_device([ranking.best for ranking in rankings])
-    return [Ranking(ranking.candidates, margin) for ranking, margin in zip(rankings, best, strict=True)]
+    return [
+        Ranking(ranking.candidates, margin._replace(status=ranking.best.status))
+        for ranking, margin in zip(rankings, best, strict=True)
+    ]
 
 
-def _profile(x: np.ndarray, request: Request) -> Profile:
-    x = np.asarray(x, float)
-    x, most = x[~np.isnan(x)], float(np.finfo(float_type()).max) ** 0.75
-    if not len(x):
+def _profile(column: Values, request: Request) -> Profile:
+    x = np.asarray(column.x, float)
+    kept = ~np.isnan(x) & (column.weights is None or column.weights > 0)
+    if not kept.any():
         raise ValueError(f"{request.label} has no values: all are missing. Leave it out.")
-    if (size := np.abs(x).max()) > most or 0 < size < 1 / most:
+    tally = Tally.of(x[kept], None if column.weights is None else effective(column.weights[kept]))
+    x = tally.values
+    if request.bounds and not request.bounds[0] <= x[0] <= x[-1] <= request.bounds[1]:
         raise ValueError(
-            f"{request.label} has values of size {size:.3g}, beyond what {float_type()} can model. Rescale "
-            "it."
-        )
-    if request.bounds and not request.bounds[0] <= x.min() <= x.max() <= request.bounds[1]:
-        raise ValueError(
-            f"{request.label} runs from {x.min():g} to {x.max():g}, past its bounds {request.bounds}."
+            f"{request.label} runs from {x[0]:g} to {x[-1]:g}, past its bounds {request.bounds}."
         )
     if request.kind == "integer" and not are_whole(x):
         raise ValueError(
             f"{request.label} holds {x[x != np.floor(x)][0]:g}, so its type cannot be 'integer'."
         )
-    return profile(x, request.automatic, request.kind, request.atoms, request.bounds)
+    return profile(tally._replace(mass=tally.mass * column.share), request)
 
 
 def _obstacle(family: type[Margin], column: Profile, request: Request) -> str:
@@ -193,19 +188,19 @@ def _obstacle(family: type[Margin], column: Profile, request: Request) -> str:
         settled = (
             column.rounded
             and len(levels) <= _MOST_LEVELS
-            and np.sum(column.whole.counts == 1) < column.rows / 200
+            and np.sum(column.whole.counts == 1) < column.whole.counts.sum() / 200
         )
         wanted = not request.automatic or request.kind == "ordinal" or len(column.rest.values) < 3
         if not (wanted or settled or has_few_levels(column.whole)):
             return "too many distinct values"
         return "" if are_distinct(levels) else f"{float_type()} cannot tell the values apart"
-    if counting and not are_whole(values):
+    if counting and (column.placement.unit != 1 or not are_whole(values)):
         return "support: it takes whole numbers only"
     if not counting and request.automatic and request.kind != "continuous" and has_few_levels(column.whole):
         return "the column has few distinct values"
     if len(values) < max(len(family._parameters()), 2) - counting:
         return "too few distinct values"
-    if column.offset and not issubclass(family, LocationScale | Kernel):
+    if column.placement.offset and not issubclass(family, LocationScale | Kernel):
         return f"{float_type()} cannot resolve it so far from 0; subtract the offset, or set jax_enable_x64"
     for value in (values[0], values[-1]):
         if not family._support.contains(column.narrow(value)):
@@ -214,15 +209,15 @@ def _obstacle(family: type[Margin], column: Profile, request: Request) -> str:
     return "support: all values are 0" if counting and not values.any() else ""
 
 
-def _continuous(family: type[Margin], column: Profile, fit: tuple[float, float], build: Any) -> _Entry:
+def _continuous(family: type[Margin], column: Profile, fit: tuple[float, float], build: Any) -> Entry:
     count, log_likelihood = column.atoms_fit
-    return _Entry(
+    return Entry(
         Candidate(family.__name__.lower(), column.rows, fit[0] + count, fit[1] + log_likelihood), build
     )
 
 
-def _skipped(family: type[Margin], column: Profile, reason: str) -> _Entry:
-    return _Entry(Candidate(family.__name__.lower(), column.rows, skipped=reason))
+def _skipped(family: type[Margin], column: Profile, reason: str) -> Entry:
+    return Entry(Candidate(family.__name__.lower(), column.rows, skipped=reason))
 
 
 def _member(family: type[Margin], parameters: dict[str, np.ndarray], place: int) -> Margin:
@@ -231,9 +226,9 @@ def _member(family: type[Margin], parameters: dict[str, np.ndarray], place: int)
 
 def _parametric(
     columns: Sequence[Profile], requests: Sequence[Request], load: float
-) -> list[dict[type[Margin], _Entry]]:
+) -> list[dict[type[Margin], Entry]]:
     """For each column: the skipped families, and the fitted ones that have parameters."""
-    entries: list[dict[type[Margin], _Entry]] = [{} for _ in columns]
+    entries: list[dict[type[Margin], Entry]] = [{} for _ in columns]
     for counting in (False, True):
         wanted: dict[type[Margin], list[int]] = {}
         tallies: dict[int, Tally] = {}
@@ -252,7 +247,7 @@ def _parametric(
                 if np.isnan(fit[1]):
                     entries[j][family] = _skipped(family, columns[j], "no convergence")
                 elif counting:
-                    entries[j][family] = _Entry(
+                    entries[j][family] = Entry(
                         Candidate(family.__name__.lower(), columns[j].rows, *fit), build
                     )
                 else:
@@ -260,13 +255,13 @@ def _parametric(
     return entries
 
 
-def _nonparametric(column: Profile, request: Request, families: Sequence[type[Margin]]) -> dict[Any, _Entry]:
-    entries, (values, counts) = {}, column.whole
+def _nonparametric(column: Profile, request: Request, families: Sequence[type[Margin]]) -> dict[Any, Entry]:
+    entries, (values, counts, mass) = {}, column.whole
     if Categorical in families:
         lone = 0 if has_few_levels(column.whole) or not request.automatic else int(np.sum(counts == 1))
-        fit = len(values) - 1 + _LONE_LEVEL_COST * lone, float(counts @ np.log(counts / column.rows))
-        entries[Categorical] = _Entry(
-            Candidate("categorical", column.rows, *fit), lambda: Categorical(counts / column.rows, values)
+        fit = len(values) - 1 + _LONE_LEVEL_COST * lone, float(mass @ np.log(mass / mass.sum()))
+        entries[Categorical] = Entry(
+            Candidate("categorical", column.rows, *fit), lambda: Categorical(mass / mass.sum(), values)
         )
     if Kernel in families or KernelPareto in families:
         fitted = kernels(unrounded(column.rest, column.bounds), column.bounds)
@@ -278,57 +273,7 @@ def _nonparametric(column: Profile, request: Request, families: Sequence[type[Ma
             elif family in families:
                 fit = (
                     margin.num_params,
-                    float(column.rest.counts @ np.asarray(margin.log_prob(column.rest.values))),
+                    float(column.rest.mass @ np.asarray(margin.log_prob(column.rest.values))),
                 )
                 entries[family] = _continuous(family, column, fit, lambda margin=margin: margin)
     return entries
-
-
-def _leak(margin: Margin, bounds: Bounds) -> float:
-    """The probability past the bounds."""
-    if (
-        isinstance(margin, Kernel | Categorical)
-        or bounds[0] <= margin._support.low < margin._support.high <= bounds[1]
-    ):
-        return 0.0
-    low, high = np.asarray(margin.cdf(np.array(bounds), scale="normal"), float)
-    return float(special.ndtr(low) * (not margin.discrete or bounds[0] > 0) + special.ndtr(-high))
-
-
-def _choose(
-    column: Profile, request: Request, entries: dict[type[Margin], _Entry], criterion: str
-) -> Ranking:
-    if request.automatic and len(column.whole.values) == 1:
-        value = column.whole.values[0]
-        best = Guarded(PointMass(value), value, max(abs(value), 1))
-        return Ranking((Candidate("pointmass", column.rows, 0, 0.0),), best)
-    entries = _nonparametric(column, request, [f for f in request.families if f not in entries]) | entries
-    by_name = {entries[family].candidate.family: entries[family] for family in request.families}
-    while True:
-        candidates = ranked([entry.candidate for entry in by_name.values()], criterion)
-        if (build := by_name[candidates[0].family].build) is None:
-            reasons = "; ".join(f"{each.family} ({each.skipped})" for each in candidates)
-            raise ValueError(
-                f"No family that was asked for fits {request.label}: {reasons}. Name another, or let jaxcop "
-                "choose."
-            )
-        margin = build()
-        if not (request.automatic or request.bounds) or (leak := _leak(margin, column.bounds)) <= _LEAK:
-            return Ranking(tuple(candidates), _wrapped(margin, column, request))
-        reason = f"support: it puts {leak:.2g} of its probability past the column's bounds"
-        by_name[margin.family] = _skipped(type(margin), column, reason)
-
-
-def _wrapped(plain: Margin, column: Profile, request: Request) -> Margin:
-    margin = Rounded(plain) if column.rounded and not plain.discrete else plain
-    if len(column.atoms.values) and not plain.discrete:
-        margin = Inflated(margin, column.atoms.values, column.atoms.counts / column.rows)
-    # The other families have bounds, or a tail that falls as fast as if they had.
-    everywhere = isinstance(plain, LocationScale) and not isinstance(plain, Gumbel)
-    if request.automatic and not everywhere and not request.bounds:
-        margin = Guarded(margin, quantile(column.whole, 0.5), column.spread)
-    resolution = min(0.5, column.spread) if margin._lattice else column.spread / 100
-    # It only says whether float32 will do. Fits of one design must be alike, so it keeps no other digit.
-    step = 2 * float(np.finfo(np.float32).eps) * abs(column.offset)
-    resolution = step if resolution >= step / 2 else 0.0
-    return Shifted(margin, column.offset, resolution) if column.offset else margin

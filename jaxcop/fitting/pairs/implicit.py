@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced
-from jaxcop.fitting.bounded import search_box
+from jaxcop.fitting.bounded import ON_BOUND, search_box
 from jaxcop.fitting.pairs.group import mask_missing
 from jaxcop.pairs import PairCopula
 from jaxcop.pairs.oriented import Oriented
@@ -22,9 +22,6 @@ from jaxcop.pairs.oriented import Oriented
 type Search = Callable[[Oriented, Array, Array], PairCopula]
 # From an edge's scores and its pair: each row's log-density.
 type LogProb = Callable[[Array, Oriented], Array]
-
-# On its link, a parameter this near a bound is on it.
-_ON_BOUND = 1e-4
 
 
 def maximiser(
@@ -65,7 +62,7 @@ def _maximiser_jvp(
     curvature = -jax.jacfwd(gradient)(x, scores, weights)
     change = jax.jvp(functools.partial(gradient, x), (scores, weights), tangents[1:])[1]
     box = search_box(type(pair))
-    is_free = (x > box.low + _ON_BOUND) & (x < box.high - _ON_BOUND)
+    is_free = (x > box.low + ON_BOUND) & (x < box.high - ON_BOUND)
     # The ridge covers parameters that have no effect, such as Tawn's psi at independence.
     ridge = xp.where(is_free, np.finfo(x.dtype).eps ** 0.75, 1)
     matrix = xp.where(is_free & is_free[:, None], curvature, 0) + xp.diag(ridge)

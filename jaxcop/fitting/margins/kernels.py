@@ -1,0 +1,173 @@
+"""The kernel margins: a smooth for each cluster of values, tails, and the sample's own moments."""
+
+import itertools
+
+import numpy as np
+from scipy import special
+
+from jaxcop.fitting.margins.smoothing import Density, smoothed
+from jaxcop.fitting.margins.tails import outer_spread, pareto_fit, peaks
+from jaxcop.fitting.margins.tallies import Bounds, Tally
+from jaxcop.margins.kernel import Kernel, KernelPareto
+
+_KNOTS = 512
+# Choosing the range, the axis, the weights and the tilt gains about this much log-likelihood from noise, which
+# leaving one value out does not see. It was measured on samples of 30 to 1,000 from five distributions.
+_SEARCH_COST = 6.5
+# Past the extreme values nothing is known, so the tails are heavier than most data's.
+_TAIL_SHAPE = 0.1
+# A gap parts two clusters if it is so many times the span of the next few values on either side.
+_GAP_FACTOR = 30
+_VALUES_BY_A_GAP = 5
+_MOST_CLUSTERS = 8
+# A cluster fades into a gap exponentially. The knots there lie at these multiples of its scale.
+_FADE = np.array([0.5, 1, 2, 3.5, 6, 10, 16, 24])
+# The sample's mean and variance are matched to within about this share of their standard errors.
+_SLACK = 0.05
+# So is the probability past its quantiles at this level, if so many rows lie there. The step that counts it
+# rises over this share of the quantile's distance from the median.
+_LEVEL = 0.01
+_ROWS_PAST_A_LEVEL = 5
+_STEP_WIDTH = 0.02
+_NEWTON_STEPS = 40
+_TOLERANCE = 1e-12
+# No part of the density loses all its probability, and no tail gains half of the whole.
+_LEAST_LOG_FACTOR = -10
+_MOST_TAIL_MASS = 0.4
+
+
+def _clusters(column: Tally) -> list[Tally]:
+    x, reach = column.values, _VALUES_BY_A_GAP - 1
+    before = np.arange(reach, len(x) - reach - 1)
+    gaps = x[before + 1] - x[before]
+    spans = np.maximum(x[before] - x[before - reach], x[before + 1 + reach] - x[before + 1])
+    found = np.flatnonzero(gaps > _GAP_FACTOR * spans)
+    cuts = np.sort(before[found[np.argsort(-gaps[found])[: _MOST_CLUSTERS - 1]]]) + 1
+    return [column.only(np.s_[start:stop]) for start, stop in itertools.pairwise([0, *cuts, len(x)])]
+
+
+def _tail_scales(cluster: Tally, density: Density) -> np.ndarray:
+    """At which each tail holds one more row's mass and continues the density.
+
+    The density at the last value is too noisy to set the scale alone, so the outer values' spread is a floor.
+    """
+    spreads = [outer_spread(cluster.mirrored()), outer_spread(cluster)]
+    return np.maximum(1 / (cluster.size + 1) / density.heights[[0, -1]], spreads)
+
+
+def _joined(clusters: list[Tally]) -> tuple[Density, np.ndarray]:
+    """The density across all the clusters, and the scales of its two tails."""
+    count, size = len(clusters), sum(cluster.size for cluster in clusters)
+    spare = _KNOTS - 2 * len(_FADE) * (count - 1)
+    sizes = np.diff(spare * np.arange(count + 1) // count).tolist()
+    parts = list(map(smoothed, clusters, sizes))
+    scales = np.array(list(map(_tail_scales, clusters, parts)))
+    knots, heights = [], []
+    for k, (cluster, part) in enumerate(zip(clusters, parts, strict=True)):
+        if k:
+            start, end = parts[k - 1].knots[-1], part.knots[0]
+            inner = np.minimum([scales[k - 1, 1], scales[k, 0]], (end - start) / (2 * _FADE[-1]))
+            knots += [start + inner[0] * _FADE, end - inner[1] * _FADE[::-1]]
+            # The last knot is so low that even the whole gap holds next to nothing.
+            fades = np.exp(-_FADE) / (size + 1) / inner[:, None]
+            fades[:, -1] *= inner / (end - start)
+            heights += [fades[0], fades[1, ::-1]]
+        knots.append(part.knots)
+        heights.append(part.heights * cluster.size / size)
+    optimism = sum(part.optimism + _SEARCH_COST for part in parts)
+    return Density(np.concatenate(knots), np.concatenate(heights), optimism), scales[[0, -1], [0, 1]]
+
+
+def _with_tails(column: Tally, bounds: Bounds) -> Kernel:
+    """In float64. Each tail holds one more row's mass, or less if a bound comes first."""
+    density, free = _joined(_clusters(column))
+    room = np.abs(np.array(bounds) - density.knots[[0, -1]])
+    scale = np.minimum(free, room)
+    shape = np.where(
+        np.isfinite(room), -np.where(room > 0, scale, 1) / np.where(room > 0, room, 1), _TAIL_SHAPE
+    )
+    return Kernel._unchecked(
+        knots=density.knots,
+        heights=density.heights,
+        tail_mass=scale / free / (max(column.size, 2) + 1),
+        tail_scale=np.where(room > 0, scale, 1),
+        tail_shape=shape,
+        bounds=np.array(bounds, float),
+        dof=np.array(density.optimism),
+    )
+
+
+def _features(column: Tally, x: np.ndarray, variances: np.ndarray | float) -> np.ndarray:
+    """The means of what a tilt keeps, in narrow distributions at x: t, t², and steps at outer quantiles."""
+    mean, variance = column.moments()
+    t = (x - mean) / np.sqrt(variance)
+    features = [t, t**2 + variances / variance]
+    median = column.quantile(0.5)
+    for level in (_LEVEL, 1 - _LEVEL) if _LEVEL * column.size >= _ROWS_PAST_A_LEVEL else ():
+        if distance := column.quantile(level) - median:
+            features.append(special.expit(((x - median) / distance - 1) / _STEP_WIDTH))
+    return np.array(features)
+
+
+def _tilt(shares: np.ndarray, features: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    """By Newton's method, the b that minimises log Σ share · exp(b · feature) + Σ ridge · b² / 2."""
+
+    def loss(b: np.ndarray) -> float:
+        return np.log(shares @ np.exp(b @ features)) + ridge @ b**2 / 2
+
+    b = np.zeros(len(features))
+    for _ in range(_NEWTON_STEPS):
+        weights = shares * np.exp(b @ features)
+        weights /= weights.sum()
+        means = features @ weights
+        covariance = (features * weights) @ features.T - np.outer(means, means)
+        gradient = means + ridge * b
+        step = -np.linalg.solve(covariance + np.diag(ridge), gradient)
+        if -step @ gradient < _TOLERANCE:
+            break
+        trials = (b + step / 2**halving for halving in range(_NEWTON_STEPS))
+        b = next((trial for trial in trials if loss(trial) < loss(b)), b)
+    return b
+
+
+def _calibrated(kernel: Kernel, column: Tally) -> Kernel:
+    """The nearest density, by relative entropy, with the column's mean, variance and outer quantiles.
+
+    Smoothing moves them all, and on skewed data by far. The answer is an exponential tilt (Efron and
+    Tibshirani, 1996).
+    """
+    n, observed = column.size, _features(column, column.values, 0)
+    targets = observed @ column.mass / n
+    # A new value lies further from the sample's mean than the sample's own do.
+    targets[1] *= (n + 1) / max(n - 1, 1)
+    shares, parts = kernel._components()
+    features = _features(column, *parts) - targets[:, None]
+    ridge = _SLACK**2 * (observed**2 @ column.mass) / n**2
+    factors = np.exp(np.maximum(_tilt(shares, features, ridge) @ features, _LEAST_LOG_FACTOR))
+    factors /= shares @ factors
+    tail_mass = np.minimum(kernel.tail_mass * factors[-2:], _MOST_TAIL_MASS)
+    return kernel._replace(heights=kernel.heights * factors[:-2], tail_mass=tail_mass)
+
+
+def _with_pareto_tails(kernel: Kernel, column: Tally) -> KernelPareto | None:
+    fields = {name: np.array(getattr(kernel, name)) for name in kernel._children}
+    ends = kernel.knots[[0, -1]]
+    for side, sign in enumerate((-1, 1)):
+        if np.isinf(kernel.bounds[side]) and (tail := peaks(column if side else column.mirrored())):
+            ends[side] = sign * tail.threshold
+            fields["tail_mass"][side] = min((tail.mass.sum() + 1) / (column.size + 1), _MOST_TAIL_MASS)
+            fields["tail_scale"][side], fields["tail_shape"][side] = pareto_fit(tail)
+            fields["dof"] += 2
+    if fields["dof"] == kernel.dof or ends[0] >= ends[1]:
+        return None
+    fields["knots"] = np.clip(kernel.knots, *ends)
+    fields["heights"] = np.interp(fields["knots"], kernel.knots, kernel.heights)
+    return KernelPareto(**fields)
+
+
+# A trial step of the tilt may overflow, and is then refused.
+@np.errstate(over="ignore", invalid="ignore")
+def kernels(column: Tally, bounds: Bounds) -> tuple[Kernel, KernelPareto | None]:
+    """The two estimates. The second needs enough values, and a side with no bound."""
+    kernel = _calibrated(_with_tails(column, bounds), column)
+    return Kernel(*kernel._fields()), _with_pareto_tails(kernel, column)
