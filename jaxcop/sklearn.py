@@ -54,7 +54,7 @@ class VineRegressor(RegressorMixin, _VineEstimator):
     ) -> None:
         self.margins, self.families, self.truncate, self.types = margins, families, truncate, types
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         columns, name = self._columns(X, True), "y"
@@ -64,7 +64,13 @@ class VineRegressor(RegressorMixin, _VineEstimator):
         validation.check_consistent_length(y, next(iter(columns.values())))
         while name in columns:
             name += "_"
-        self.model_ = fit(columns | {name: y}, target=name, progress=False, **self.get_params(deep=False))
+        self.model_ = fit(
+            columns | {name: y},
+            target=name,
+            weights=sample_weight,
+            progress=False,
+            **self.get_params(deep=False),
+        )
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -99,10 +105,10 @@ class VineDensity(DensityMixin, _VineEstimator):
             types,
         )
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         columns = self._columns(X, True)
         table = X if nw.dependencies.is_into_dataframe(X) else np.column_stack(list(columns.values()))
-        self.model_ = fit(table, progress=False, **self.get_params(deep=False))
+        self.model_ = fit(table, weights=sample_weight, progress=False, **self.get_params(deep=False))
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
@@ -110,9 +116,14 @@ class VineDensity(DensityMixin, _VineEstimator):
         columns = self._new(X)
         return np.array(self.model_.log_prob(columns, integrate_missing=True))
 
-    def score(self, X: Any, y: Any = None) -> float:  # pyright: ignore[reportIncompatibleMethodOverride]
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:  # pyright: ignore[reportIncompatibleMethodOverride]
         """The total log-density of the rows, as in scikit-learn's `KernelDensity`."""
-        return float(np.sum(self.score_samples(X), dtype=float))
+        return float(
+            np.sum(
+                self.score_samples(X) * (1 if sample_weight is None else np.asarray(sample_weight)),
+                dtype=float,
+            )
+        )
 
     def sample(self, n_samples: int = 1, *, random_state: Any) -> Any:
         """Rows like those of the fit. `random_state` is a seed or a `RandomState`."""

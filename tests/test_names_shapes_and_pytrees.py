@@ -107,7 +107,7 @@ def test_a_report_does_not_pass_from_one_model_to_another():
     copy = jax.jit(lambda model: model)
     copy(first)
     assert (first.report.rows, second.report.rows) == (300, 301)
-    assert copy(second).report is copy(second).score is copy(second).copula.layout.rows is None
+    assert copy(second).report is copy(second).score is copy(second).copula.layout.remarks.rows is None
 
 
 def test_selected_structures_that_agree_are_equal():

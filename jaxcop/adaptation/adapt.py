@@ -20,13 +20,16 @@ from jaxcop.execution.threads import map_threads
 from jaxcop.fitting.arguments import as_families, as_vine
 from jaxcop.fitting.pairs.edges import Settings
 from jaxcop.fitting.pairs.group import both_ends
+from jaxcop.fitting.ties import untied
 from jaxcop.fitting.vines.assembly import assemble
 from jaxcop.fitting.vines.data import CheckedRows, Data
 from jaxcop.fitting.vines.growth import Tree, climb, fit_tree, pass_on
 from jaxcop.fitting.vines.trees import Fixed
 from jaxcop.joint import prediction, stacking
-from jaxcop.joint.fit import described, fit, fit_margins, pair_families, read_table, vine_intervals
+from jaxcop.joint.fit import fit, pair_families, vine_intervals
+from jaxcop.joint.margins import fit_margins
 from jaxcop.joint.model import Joint
+from jaxcop.joint.table import described, read_table
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import ScoreInterval
 from jaxcop.numerics.random import host_generator
@@ -165,7 +168,7 @@ def adapt(
     )
 
     structure = as_vine(base.copula, "adapt").structure
-    checked = CheckedRows.of(intervals.high, intervals.low, None, None, "normal")
+    checked = CheckedRows.of_scores(*untied(intervals, np.ones(len(in_target))))
     data = checked.on(choose_for_fit(checked.load(count_edges(structure.dim, structure.num_trees))))
     trees = _adapt_trees(data, structure, settings, tests, [str(name) for name in base.names])
     model = base._replace(parts=parts, schema=described(table, parts, after), report=None, score=None)
@@ -227,7 +230,7 @@ def _adapt_trees(
     def for_target(t: int, data: Data) -> Tree:
         inputs = structure.inputs[t]
         points = lines = _lines(data, inputs)
-        if data.discrete:
+        if data.has_intervals:
             noise = tests.rng.standard_normal(lines[:, ::2].shape)
             points = map_values(normal.within, ScoreInterval(lines[:, ::2], lines[:, 1::2]), noise)
         tested.append(
@@ -250,7 +253,7 @@ def _adapt_trees(
 
 def _lines(data: Data, inputs: np.ndarray) -> np.ndarray:
     """Each edge's input scores, on the host."""
-    return data.scores.to_host()[both_ends(inputs) if data.discrete else inputs]
+    return data.scores.to_host()[both_ends(inputs) if data.has_intervals else inputs]
 
 
 def _fit_without(data: Data, inputs: np.ndarray, dropped: np.ndarray, settings: Settings) -> Tree:

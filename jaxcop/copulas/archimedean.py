@@ -5,7 +5,7 @@ coefficients follow from those of the one before, so nothing cancels in any dime
 """
 
 from abc import abstractmethod
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from jax import Array
@@ -15,8 +15,9 @@ from jaxcop.copulas.base import Copula, Next
 from jaxcop.core import xp
 from jaxcop.core.inputs import as_count
 from jaxcop.core.module import Leaf, static
-from jaxcop.core.parameters import Interval, around, at_least, parameter
+from jaxcop.core.parameters import Interval, Parameter, around, at_least, parameter
 from jaxcop.core.primitives import fori_loop
+from jaxcop.core.unconstrained import from_free, to_free
 from jaxcop.numerics import normal
 from jaxcop.numerics.elementary import exprel
 from jaxcop.numerics.logspace import (
@@ -53,6 +54,8 @@ class Archimedean(Copula):
 
     theta: Leaf
     dim: int = static()  # pyright: ignore[reportIncompatibleMethodOverride]
+    # What a fit keeps theta above, past two variables, if the bounds do not.
+    _least_theta: ClassVar[float] = 0.0
 
     def __post_init__(self) -> None:
         self._assign(dim=as_count(self.dim, "dim", 1))
@@ -220,10 +223,58 @@ class Joe(Archimedean):
         return k, k - 1 - 1 / self.theta
 
 
-class Frank(Archimedean):
-    """Frank copula, ψ(t) = -log(1 - x) / theta, x = (1 - exp(-theta)) exp(-t). Term k is (x / (1 - x))^k."""
+_POSITIVE_THETA = Parameter(Interval(0), (1e-4, 35), around(0, 4), 0)
 
-    theta: Leaf = parameter(Interval(0), (1e-4, 35), around(0, 4))
+
+class Frank(Archimedean):
+    """Frank copula, ψ(t) = -log(1 - x) / theta, x = (1 - exp(-theta)) exp(-t). Term k is (x / (1 - x))^k.
+
+    With two variables it is the pair copula, whose theta may be negative.
+    """
+
+    theta: Leaf = parameter(Interval(), (-35, 35), around(0, 4))
+    _least_theta = _POSITIVE_THETA.bounds[0]
+
+    def _check_shapes(self) -> None:
+        if self.dim != 2:
+            _POSITIVE_THETA.domain.check(
+                self.theta, "Past two variables, Frank's theta", self._advice("theta")
+            )
+
+    def _valid(self) -> Array:
+        return super()._valid() & ((self.theta > 0) | (self.dim == 2))
+
+    def _free(self, grids: bool) -> dict[str, Any]:
+        return super()._free(grids) if self.dim == 2 else {"theta": to_free(_POSITIVE_THETA, self.theta)}
+
+    def _from_free(self, free: dict[str, Any]) -> Self:
+        if self.dim == 2:
+            return super()._from_free(free)
+        return self._replace(theta=from_free(_POSITIVE_THETA, self.theta, free["theta"]))
+
+    def _off_bounds(self) -> Self:
+        return super()._off_bounds() if self.dim == 2 else self
+
+    @property
+    def _pair(self) -> pairs.Frank:
+        return pairs.Frank._unchecked(theta=self.theta)
+
+    def _log_prob(self, z: Array) -> Array:
+        if self.dim != 2:
+            return super()._log_prob(z)
+        return self._pair._conditional(Score.of(z[..., 0]), Score.of(z[..., 1])).log_prob
+
+    def _cdf(self, z: Array) -> Array:
+        return self._pair._oriented().cdf(z[..., 0], z[..., 1]) if self.dim == 2 else super()._cdf(z)
+
+    def _start(self, z: Array) -> Any:
+        return z if self.dim == 2 else super()._start(z)
+
+    def _next(self, state: Any, known: Array) -> Next:
+        if self.dim != 2:
+            return super()._next(state, known)
+        pair = self._pair._oriented()
+        return Next(lambda z: pair.conditional(state, z), lambda p: pair.inverse(state, p), lambda _: state)
 
     def _generator(self, u: Score) -> tuple[WithLog, Array]:
         """exp(-φ(u)) and its complement are in the ratio of these two."""

@@ -160,7 +160,7 @@ def _listed(items: Sequence[Any]) -> str:
 def check_text(name: Hashable, raw: Raw) -> None:
     """Text that nobody declared to be categories must look like some."""
     labels, present = raw.labels or [], raw.values[~np.isnan(raw.values)]
-    counts = np.bincount(present.astype(int))
+    counts = np.bincount(present.astype(int), minlength=len(labels))
     remedy = (
         f"If these are categories, give it a categorical dtype or pass types={{{name!r}: 'categorical'}}."
     )

@@ -12,6 +12,7 @@ from jaxcop.diagnostics.rosenblatt import legendre
 from jaxcop.execution.choice import choose_for_fit, on_the_host
 from jaxcop.execution.progress import counted
 from jaxcop.fitting.arguments import as_vine
+from jaxcop.fitting.ties import untied
 from jaxcop.fitting.vines.assembly import trees_of
 from jaxcop.fitting.vines.data import CheckedRows, Data
 from jaxcop.fitting.vines.growth import climb, known_tree
@@ -78,7 +79,7 @@ def _residuals(model: Any, data: Any, lower: Any, caller: str) -> Iterator[_Resi
             vine._require_points()
         names = list(map(str, vine.names or range(vine.dim)))
         rows = checked_intervals(data, data if lower is None else lower, vine.names or vine.dim, "uniform")
-    checked = CheckedRows.of(rows.high, rows.low, None, None, "normal")
+    checked = CheckedRows.of_scores(*untied(rows, np.ones(len(rows.high))))
     scores = checked.on(
         choose_for_fit(2 * len(vine.layout.stack) * len(rows.high) / (len(vine.stacks) + 1), vine)
     )
@@ -87,7 +88,7 @@ def _residuals(model: Any, data: Any, lower: Any, caller: str) -> Iterator[_Resi
 
     def uniforms(values: Data) -> np.ndarray:
         u = special.ndtr(values.scores.to_host())
-        return u[::2] + (u[1::2] - u[::2]) * rng.random(u[::2].shape) if values.discrete else u
+        return u[::2] + (u[1::2] - u[::2]) * rng.random(u[::2].shape) if values.has_intervals else u
 
     variables = uniforms(scores)
     levels = climb(

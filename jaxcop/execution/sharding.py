@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
@@ -101,6 +102,19 @@ def checked_shards(data: Any, width: Width, scale: Scale) -> tuple[Any, bool]:
         if not (fits and to_host(_in_range(data, is_normal(scale)))):
             checked_rows(data, width, scale)  # Gathers the rows, to name the culprit.
         return data.astype(float_type()), is_normal(scale)
+
+
+def sampled_rows(data: Any, rows: Any) -> np.ndarray:
+    """Some rows of a table, on the host. The others of a sharded one stay where they are."""
+    if not is_sharded(data) or isinstance(rows, slice):
+        return to_host(data)[rows]
+    with untraced(), jax.set_mesh(mesh_for(data)):
+        return to_host(_taken(data, rows))
+
+
+@programs()
+def _taken(data: Array, rows: Array) -> Array:
+    return with_free_layouts(lambda data, rows: data[rows], None)(data, rows)
 
 
 @programs(static_argnums=1)

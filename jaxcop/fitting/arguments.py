@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxcop.core import xp
-from jaxcop.core.arrays import is_traced, to_host
+from jaxcop.core.arrays import is_traced
 from jaxcop.core.inputs import FEWEST_ROWS, Scale, as_choice, as_numbers, check_table
-from jaxcop.execution.maps import map_values
-from jaxcop.numerics import normal
-from jaxcop.numerics.scale import checked_rows
+from jaxcop.numerics.normal import ScoreInterval
+from jaxcop.numerics.scale import checked_intervals
 from jaxcop.pairs import Independence, Kernel, PairCopula
 from jaxcop.pairs.registry import FITTED, PARAMETRIC
 from jaxcop.vine.model import Vine
@@ -84,9 +83,11 @@ def complete_rows(missing: Any, caller: str) -> None:
         )
 
 
-def complete_scores(model: Any, data: Any, scale: Scale, caller: str) -> np.ndarray:
+def complete_intervals(model: Any, u: Any, lower: Any, scale: Scale, caller: str) -> ScoreInterval:
     """Scores on the host, for methods that need each row's joint density."""
-    rows, are_scores = checked_rows(data, model.names or model.dim, scale)
-    check_table(rows)
-    complete_rows(np.isnan(rows).any(axis=1), caller)
-    return to_host(map_values(normal.saturate if are_scores else normal.from_unit, rows))
+    if lower is None and isinstance(model, Vine):
+        model._require_points()
+    rows = checked_intervals(u, u if lower is None else lower, model.names or model.dim, scale)
+    check_table(rows.high)
+    complete_rows(np.isnan(rows.high).any(axis=1), caller)
+    return rows

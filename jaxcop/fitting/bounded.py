@@ -17,7 +17,6 @@ from jaxcop.numerics.solver import Box, Optimizer, minimise
 ON_BOUND = 1e-4
 # A fit that ends further than this from the greatest log-likelihood has not converged.
 _MOST_SHORTFALL = 0.02
-NOT_CONVERGED = "the fit did not converge"
 
 
 class Fit[F: Family](NamedTuple):
@@ -76,23 +75,21 @@ def maximise[F: Family](
     return Fit(_member(start, best.x), -best.value * total, best.shortfall * total)
 
 
-def status_of(member: Family, converged: bool = True) -> str:
-    """What users should know of one member that a fit found, or nothing.
+def statuses_of(members: Family, converged: np.ndarray) -> dict[int, str]:
+    """What users should know of a fit's members, by their places on the host. Most have nothing to say.
 
     A bound that is also an end of the valid values holds no estimate back, so it is not mentioned.
     """
-    notes = [] if converged else [NOT_CONVERGED]
-    for name, held in held_back(member).items():
-        notes += [f"{public_name(name)} is on a bound of the fit"] * bool(held)
-    return "; ".join(notes)
-
-
-def held_back(members: Family) -> dict[str, np.ndarray]:
-    """For each parameter: where it lies on a bound of the fit past which there are other valid values."""
-    found = {}
+    notes = {place: ["the fit did not converge"] for place in np.flatnonzero(~converged).tolist()}
     for name, spec in members._parameters().items():
         ends = zip(spec.bounds, (spec.domain.low, spec.domain.high), strict=True)
         inner = np.array([bound for bound, end in ends if bound != end], float_type())
-        value = np.asarray(getattr(members, name), float_type())[..., None]
-        found[name] = (np.abs(spec.link.forward(value) - spec.link.forward(inner)) < ON_BOUND).any(axis=-1)
-    return found
+        values = np.asarray(getattr(members, name), float_type()).reshape(-1, 1)
+        is_held = (np.abs(spec.link.forward(values) - spec.link.forward(inner)) < ON_BOUND).any(axis=1)
+        for place in np.flatnonzero(is_held).tolist():
+            notes.setdefault(place, []).append(f"{public_name(name)} is on a bound of the fit")
+    return {place: "; ".join(each) for place, each in notes.items()}
+
+
+def status_of(member: Family, converged: bool = True) -> str:
+    return statuses_of(member, np.array([converged])).get(0, "")

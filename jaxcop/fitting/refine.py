@@ -19,9 +19,10 @@ from jaxcop.execution.choice import on_the_host, xla
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import weighted_pieces
 from jaxcop.execution.progress import counted
-from jaxcop.fitting.arguments import as_optimizer, as_weights, complete_rows, complete_scores
-from jaxcop.numerics.scale import checked_intervals
+from jaxcop.fitting.arguments import as_optimizer, as_weights, complete_intervals, complete_rows
+from jaxcop.fitting.ties import density, for_density, untied
 from jaxcop.numerics.solver import Optimizer
+from jaxcop.vine.model import Vine
 
 type Batch = tuple[Array, Array]  # Scores, and weights that sum to about 1.
 
@@ -48,7 +49,7 @@ def refine[M: Model](
 
     Args:
         model: Where to start. Its structure, families and rotations stay.
-        data: Complete rows, as `model.log_prob` takes them.
+        data: Complete rows, as `model.log_prob` takes them. A copula's ties are intervals, as in `fit_vine`.
         optimizer: Any Optax optimiser. The default is L-BFGS or, with minibatches, Adam with a cosine decay.
         steps: The most steps to take.
         batch_size: Take each step on this many rows, in a fixed shuffled order.
@@ -59,12 +60,12 @@ def refine[M: Model](
     """
     if not isinstance(model, Model):
         raise TypeError(f"refine takes a model and then the data, not a {type(model).__name__}.")
-    scores = _rows(model, data, lower, scale)
-    mass, steps = as_weights(weights, len(scores)), as_count(steps, "steps")
+    start, scores, mass = _rows(model, data, lower, weights, scale)
+    steps = as_count(steps, "steps")
     optimizer = as_optimizer(optimizer)
     if batch_size is not None and model.batch_shape:
         raise ValueError("batch_size cannot split parameters that vary by row. Leave it out.")
-    theta, rebuild = off_bounds(model).unconstrained(grids)
+    theta, rebuild = off_bounds(start).unconstrained(grids)
     if not theta.size or not steps:
         return model
     share = mass / mass.sum()
@@ -77,27 +78,31 @@ def refine[M: Model](
         )
         theta = _descend(optimizer or _adam(steps), rebuild, theta, batches, steps)
     refined = rebuild(theta)
-    before, after = (share @ np.asarray(_log_prob(each, scores)) for each in (model, refined))
+    before, after = (share @ np.asarray(_log_prob(each, scores)) for each in (start, refined))
+    if isinstance(model, Vine):
+        refined = refined._replace(layout=model.layout.without_remarks)
     return typing.cast(M, refined if after > before else model)
 
 
-def _rows(model: Any, data: Any, lower: Any, scale: Scale) -> np.ndarray:
-    """A margin's or a joint model's own form of the data; a copula's scores; or its intervals' ends."""
-    if not hasattr(model, "_encode") and lower is None:
-        return complete_scores(model, data, scale, "refine")
-    rows = (
-        model._encode(data)
-        if lower is None
-        else np.stack(checked_intervals(data, lower, model.names or model.dim, scale), axis=1)
-    )
-    complete_rows(np.isnan(rows).reshape(len(rows), -1).any(axis=1), "refine")
-    return rows
+def _rows(
+    model: Any, data: Any, lower: Any, weights: Any, scale: Scale
+) -> tuple[Any, np.ndarray, np.ndarray]:
+    """The model to start from; its own form of the data, or a copula's scores; and the rows' weights."""
+    if hasattr(model, "_encode"):
+        if lower is not None:
+            raise TypeError("lower is for a copula. A margin or a joint model knows its own atoms.")
+        rows = model._encode(data)
+        complete_rows(np.isnan(rows).reshape(len(rows), -1).any(axis=1), "refine")
+        return model, rows, as_weights(weights, len(rows))
+    intervals = complete_intervals(model, data, lower, scale, "refine")
+    mass = as_weights(weights, len(intervals.high))
+    found = untied(intervals, mass)
+    # Copies of a row may have other parameters than it has.
+    return *for_density(model, found.rows), mass if model.batch_shape else found.weights
 
 
 def _log_prob(model: Any, rows: Any) -> Array:
-    if hasattr(model, "_encode"):
-        return model._density(rows)
-    return model.log_prob(*((rows[:, 1], rows[:, 0]) if rows.ndim == 3 else (rows,)), scale="normal")
+    return model._density(rows) if hasattr(model, "_encode") else density(model, rows)
 
 
 def _loss(theta: Array, rebuild: Callable[[Array], Model], batch: Batch) -> Array:

@@ -83,8 +83,10 @@ def _equal_draws(
     return task.weighting.drawn(rng, x), np.where(sample.log_mean > -np.inf, ess, 0)
 
 
-def equal_draws(rng: np.random.Generator, evidence: Evidence, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of the box: the scores of n draws, and their effective number; 0 if it is not asked."""
+def attempted_draws(
+    rng: np.random.Generator, evidence: Evidence, n: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`equal_draws`, and the rows whose draws are not to be trusted."""
     z = np.zeros((len(evidence.box.high), n, len(evidence.modes)), float_type())
     ess = np.zeros(len(z))
 
@@ -95,8 +97,13 @@ def equal_draws(rng: np.random.Generator, evidence: Evidence, n: int) -> tuple[n
         return ess[task.rows] >= _LEAST_SHARE * n
 
     wanted = int(np.clip(_POINTS_FOR_A_DRAW * n, _FEWEST_EFFECTIVE, _MOST_EFFECTIVE))
-    if n:
-        _refuse(ask(rng, evidence, Question(_goal(wanted, False), answer)))
+    return z, ess, ask(rng, evidence, Question(_goal(wanted, False), answer)) if n else evidence.rows[:0]
+
+
+def equal_draws(rng: np.random.Generator, evidence: Evidence, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of the box: the scores of n draws, and their effective number; 0 if it is not asked."""
+    z, ess, failed = attempted_draws(rng, evidence, n)
+    _refuse(failed)
     return z, ess
 
 

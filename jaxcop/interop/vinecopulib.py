@@ -11,7 +11,7 @@ from jaxcop.core.precision import float_type
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import run
 from jaxcop.pairs import TLL, Kernel, PairCopula
-from jaxcop.pairs.grid import knots, with_uniform_margins
+from jaxcop.pairs.grid import Axis, knots, with_uniform_margins
 from jaxcop.pairs.registry import FAMILIES
 from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure
@@ -79,24 +79,22 @@ def _pair_record(pair: PairCopula, where: str) -> dict[str, Any]:
 
 def _resampled(kernel: Kernel) -> TLL:
     """The least-squares fit of the coarse grid's hat functions, kept positive, with uniform margins."""
-    fine, coarse = kernel._knots, knots(_TLL_SIZE, TLL._reach, float_type())
-    # Both sets of hats are linear between these points.
-    u = np.union1d(fine.u, coarse.u).astype(float)
+    axes = kernel._axis, Axis(_TLL_SIZE, TLL._reach)
+    fine, coarse = (knots(axis, np.dtype(float)) for axis in axes)
+    # Both sets of hats are linear between these points. The upper half mirrors the lower, whose u are exact.
+    u = np.union1d(np.r_[fine.u, coarse.u].clip(0, 0.5), 0.5)
     nodes = (u[:-1, None] + np.diff(u)[:, None] * (0.5 + np.array([-1, 1]) / math.sqrt(12))).ravel()
     source, target = (
         np.array([np.interp(nodes, axis.u, hat) for hat in np.eye(len(axis.u))]) for axis in (fine, coarse)
     )
     weighted = target * np.repeat(np.diff(u), 2)
-    overlap = weighted @ source.T
+    overlap, own = (half + half[::-1, ::-1] for half in (weighted @ source.T, weighted @ target.T))
     fitted, averaged = (
         projection @ np.asarray(kernel.grid, float) @ projection.T
-        for projection in (
-            np.linalg.solve(weighted @ target.T, overlap),
-            overlap / overlap.sum(axis=1, keepdims=True),
-        )
+        for projection in (np.linalg.solve(own, overlap), overlap / overlap.sum(axis=1, keepdims=True))
     )
     values = np.maximum(fitted, averaged / 10).astype(float_type())
-    return TLL(run(Formula(with_uniform_margins), values, coarse.masses), kernel.dof)
+    return TLL(run(Formula(with_uniform_margins), values, coarse.masses.astype(float_type())), kernel.dof)
 
 
 def _vine_record(vine: Vine) -> dict[str, Any]:

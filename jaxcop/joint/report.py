@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from jaxcop.core.inputs import as_count
 from jaxcop.core.tables import Summary, Table
 from jaxcop.fitting.ranking import Ranking
+from jaxcop.margins import Guarded
 from jaxcop.vine.model import Vine
 from jaxcop.vine.summary import describe
 
@@ -37,11 +38,7 @@ def summarise(model: "Joint", max_columns: int | None, max_edges: int | None) ->
     shown = model.dim if max_columns is None else min(as_count(max_columns, "max_columns"), model.dim)
     for j, (column, margin) in enumerate(zip(model.columns[:shown], model.margins, strict=False)):
         facts = [str(report.margins[j][0].rows), f"{report.distances[j]:.3f}"] if report else []
-        text = (
-            repr(margin).removeprefix("Guarded(")[:-1]
-            if repr(margin).startswith("Guarded(")
-            else repr(margin)
-        )
+        text = repr(margin.base if isinstance(margin, Guarded) else margin._replace(status=""))
         if column.labels is not None:
             more = f", ... ({len(column.labels)} in all)" * (len(column.labels) > 6)
             text = f"Categorical({', '.join(map(str, column.labels[:6]))}{more})"
@@ -49,6 +46,12 @@ def summarise(model: "Joint", max_columns: int | None, max_edges: int | None) ->
     parts += ["", Table(table, "<<<>>")]
     if shown < model.dim:
         parts.append(f"... and {model.dim - shown} more; summary(max_columns=None) lists all.")
+    statuses = [
+        f"Column {name!r}: {margin.status}." for name, margin in model.margins.items() if margin.status
+    ]
+    parts += statuses[:max_columns]
+    if len(statuses[:max_columns]) < len(statuses):
+        parts.append(f"... and {len(statuses) - len(statuses[:max_columns])} more such columns.")
     if report and report.relations:
         parts += [
             "",

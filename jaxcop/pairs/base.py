@@ -26,7 +26,7 @@ from jaxcop.numerics.normal import Conditioned, Score, ScoreInterval
 from jaxcop.numerics.roots import solve_increasing
 from jaxcop.numerics.scale import checked_intervals, checked_rows
 from jaxcop.pairs import measures
-from jaxcop.pairs.intervals import Rule, averaged, diagonal_ridge, full_nodes
+from jaxcop.pairs.intervals import Rule, averaged, between, diagonal_ridge, full_nodes
 from jaxcop.pairs.oriented import Oriented, orientation
 
 
@@ -60,6 +60,11 @@ class PairCopula(Family):
     def _averaged(self, a: ScoreInterval, b: Score, rule: Rule) -> Conditioned:
         """`_conditional`, given that the first score is in an interval."""
         return averaged(self, a, b, rule)
+
+    def _between(
+        self, oriented: Oriented, a: ScoreInterval, b: ScoreInterval, rule: Rule
+    ) -> tuple[Array, ScoreInterval]:
+        return between(lambda z: oriented.averaged(a, z, rule), b)
 
     def _ridge(self, b: Score) -> tuple[Array, Array]:
         """About where the first score lies given `b`, and how widely. Quadrature puts its nodes there."""

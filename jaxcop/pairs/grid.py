@@ -1,4 +1,4 @@
-"""Copula densities that are bilinear in u between knots at evenly spaced normal scores.
+"""Copula densities that are bilinear in u between knots, which lie at normal scores.
 
 The h-functions, their inverses and the cdf are then exact integrals of the density.
 """
@@ -14,7 +14,8 @@ from scipy import special
 
 from jaxcop.core import xp
 from jaxcop.core.family import total
-from jaxcop.core.module import Leaf
+from jaxcop.core.inputs import as_count
+from jaxcop.core.module import Leaf, static
 from jaxcop.core.parameters import Interval, at_least
 from jaxcop.core.primitives import certainly, fori_loop, fusion_barrier, read
 from jaxcop.numerics import normal
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 # Past this score the density is constant to the last bit, so probabilities are scaled, not computed.
 _FLAT = 9.0
+# The score of the last of the tail knots.
+_FAR = 8.75
 # Given the first variable, a reader of the `_lines` at a column plus each of some offsets.
 _Section = Callable[..., list[Array]]
 
@@ -46,9 +49,39 @@ class Knots(NamedTuple):
         return self.below[:, -1]
 
 
+class Axis(NamedTuple):
+    """So many knots: evenly spaced scores up to the `reach`, and then so many `tail_knots` on each side.
+
+    Tail knot k lies at reach + step · k + growth · k². The outermost knots are moved to u = 0 and 1.
+    """
+
+    size: int
+    reach: float
+    tail_knots: int = 0
+
+    @property
+    def step(self) -> float:
+        return 2 * self.reach / (self.size - 2 * self.tail_knots - 1)
+
+    @property
+    def growth(self) -> float:
+        return self.tail_knots and (_FAR - self.reach - self.step * self.tail_knots) / self.tail_knots**2
+
+    def place(self, depth: Array) -> Array:
+        """Of the score -depth, counted in knots from the first."""
+        past = depth - self.reach
+        if not self.tail_knots:
+            return past * (-1 / self.step)
+        return self.tail_knots - 2 * past / (
+            self.step + xp.sqrt(self.step**2 + 4 * self.growth * xp.maximum(past, 0))
+        )
+
+
 @functools.cache
-def knots(size: int, reach: float, dtype: np.dtype) -> Knots:
-    scores = np.linspace(-reach, reach, size)
+def knots(axis: Axis, dtype: np.dtype) -> Knots:
+    size, k = axis.size, np.arange(1, axis.tail_knots + 1)
+    tail = axis.reach + axis.step * k + axis.growth * k**2
+    scores = np.r_[-tail[::-1], np.linspace(-axis.reach, axis.reach, size - 2 * len(k)), tail]
     u = np.r_[0, special.ndtr(scores[1:-1]), 1]
     widths = np.where(scores[1:] < 0, np.diff(u), np.diff(u)[::-1])
     halves = (np.eye(size, size - 1) + np.eye(size, size - 1, -1)) * widths / 2
@@ -75,12 +108,16 @@ def _take(table: Any, index: Array, *offsets: int) -> Sequence[Array]:
 
 
 class GridCopula(PairCopula):
-    """`grid[i, j]` is the density at the knots (i, j), and `dof` the effective number of parameters."""
+    """`grid[i, j]` is the density at the knots (i, j), and `dof` the effective number of parameters.
+
+    The knots are evenly spaced scores, but for so many `tail_knots` at each end, which reach far further.
+    """
 
     grid: Leaf
     dof: Leaf = None
+    tail_knots: int = static(default=0)
 
-    # The score of the outermost knots, before they are moved to u = 0 and 1.
+    # The score of the last evenly spaced knot.
     _reach: ClassVar[float]
     _own_axes: ClassVar[dict[str, int]] = {"grid": 2}
 
@@ -97,13 +134,16 @@ class GridCopula(PairCopula):
         name, shape = type(self).__name__, self.grid.shape
         if len(shape) != 2 or shape[0] != shape[1] or shape[0] < 3:
             raise ValueError(f"{name}'s grid must be a square of side 3 or more, but has shape {shape}.")
+        if as_count(self.tail_knots, "tail_knots") > shape[0] / 4:
+            raise ValueError(f"{name}'s tail_knots must be at most a quarter of its {shape[0]} knots.")
         if self.dof.ndim:
             raise ValueError(f"{name}'s dof must be one number, but has shape {self.dof.shape}.")
 
     @classmethod
-    def _of(cls, estimate: "Estimate", dof: Array, size: int) -> Self:
-        axis = knots(size, cls._reach, estimate.binned.dtype)
-        return cls._unchecked(grid=with_uniform_margins(estimate.on(axis), axis.masses), dof=dof)
+    def _of(cls, estimate: "Estimate", dof: Array, axis: Axis) -> Self:
+        masses = knots(axis, estimate.binned.dtype).masses
+        grid = with_uniform_margins(estimate.on(axis), masses)
+        return cls._unchecked(grid=grid, dof=dof, tail_knots=axis.tail_knots)
 
     def _free(self, grids: bool) -> dict[str, Array]:
         return {"grid": xp.log(self.grid + np.finfo(self.grid.dtype).tiny)} if grids else {}
@@ -111,7 +151,7 @@ class GridCopula(PairCopula):
     def _from_free(self, free: dict[str, Array]) -> Self:
         if not free:
             return self
-        values = xp.exp(xp.clip(free["grid"], -40, 20))
+        values = xp.exp(xp.clip(free["grid"], -40, 40))
         return self._replace(grid=with_uniform_margins(values, self._knots.masses))
 
     @property
@@ -119,8 +159,12 @@ class GridCopula(PairCopula):
         return total(self.dof)
 
     @property
+    def _axis(self) -> Axis:
+        return Axis(self.grid.shape[-1], self._reach, self.tail_knots)
+
+    @property
     def _knots(self) -> Knots:
-        return knots(self.grid.shape[-1], self._reach, self.grid.dtype)
+        return knots(self._axis, self.grid.dtype)
 
     def _locate(self, z: Array) -> _Place:
         """Measured from the nearer end of (0, 1), so that both tails keep their digits."""
@@ -128,7 +172,7 @@ class GridCopula(PairCopula):
             raise ValueError("These are many kernel copulas at once. Evaluate them with jax.vmap.")
         size, u = len(self.grid), self._knots.u
         depth = xp.minimum(magnitude(z), _FLAT)
-        cell = xp.clip((self._reach - depth) * ((size - 1) / (2 * self._reach)), 0, size - 2).astype(np.int32)
+        cell = xp.clip(self._axis.place(depth), 0, size - 2).astype(np.int32)
         p = normal.tail(depth).value
         (outer, inner), lower = _take(u, cell, 0, 1), z < 0
         return _Place(xp.where(lower, cell, size - 2 - cell), *_ordered(lower, p - outer, inner - p))

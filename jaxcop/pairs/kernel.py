@@ -24,7 +24,7 @@ class Kernel(GridCopula):
     It is an exact copula, and what it costs to evaluate does not depend on the rows that it was fitted to.
     """
 
-    _reach = 3.75
+    _reach = smoothing.REACH
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,9 +81,12 @@ def _describe(are_scores: bool, rows: Array) -> tuple[Array, Array]:
 
 def _with_bandwidth[K: Kernel](cls: type[K], are_scores: bool, rows: Array, bandwidth: Array) -> K:
     bandwidth = xp.where(bandwidth > 0, bandwidth, np.nan)
-    return cls._of(*smoothing.with_bandwidth(*_observed(are_scores, rows), bandwidth), smoothing.GRID_SIZE)
+    return cls._of(
+        *smoothing.with_bandwidth(*_observed(are_scores, rows), bandwidth),
+        smoothing.axis_for(smoothing.GRID_SIZE),
+    )
 
 
 def _tuned[K: Kernel](cls: type[K], are_scores: bool, bins: int, size: int, rows: Array) -> K:
     estimate, _, dof = smoothing.cross_validated(bins, *_observed(are_scores, rows))
-    return cls._of(estimate, dof, size)
+    return cls._of(estimate, dof, smoothing.axis_for(size))

@@ -13,7 +13,7 @@ from jaxcop.core.primitives import once_for_equal_rows
 from jaxcop.numerics import normal
 from jaxcop.numerics.normal import Conditioned, Score, ScoreInterval
 from jaxcop.numerics.quadrature import integrate_below
-from jaxcop.pairs.intervals import Rule, between
+from jaxcop.pairs.intervals import Rule
 
 if TYPE_CHECKING:
     from jaxcop.pairs.base import PairCopula
@@ -88,7 +88,7 @@ class Oriented(Module):
         """`conditional` on two intervals. The density is their probability over their widths."""
         rows = np.broadcast_shapes(a.low.shape, b.low.shape, self.pair.batch_shape)
         b = ScoreInterval(*(z.reshape((1,) * (len(rows) - z.ndim) + z.shape) for z in b))
-        return between(lambda z: self.averaged(a, z, rule), b)
+        return self.pair._between(self, a, b, rule)
 
     def averaged_inverse(self, a: ScoreInterval, p: Array, rule: Rule) -> Array:
         z = self.facing()._averaged_inverse(a.signed(self.sign1), Score.of(self.sign2 * p), rule)

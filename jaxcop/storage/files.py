@@ -11,20 +11,15 @@ from typing import Any
 from jaxcop.core.arrays import is_traced
 from jaxcop.core.inputs import parsing
 from jaxcop.storage.arrays import Record
+from jaxcop.storage.migrations import migrated
 from jaxcop.storage.records import from_record, to_record
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def _checksum(record: Record) -> str:
     """Of the content, so that other line ends or indentation do no harm."""
     return hashlib.sha256(json.dumps(record, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
-
-
-def _migrated(record: Record, version: int) -> Record:
-    if version == 1 and record["type"] == "vine":
-        return record | {"discrete": [], "atoms": None}
-    return record
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -68,4 +63,4 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"its format version is {version!r}")
         if _checksum(document["model"]) != document["sha256"]:
             raise ValueError("its content does not match its checksum")
-        return from_record(_migrated(document["model"], version))
+        return from_record(migrated(document["model"], version))

@@ -27,6 +27,15 @@ def _settings(family: Any) -> list[str]:
     return [name for name in family._statics if name not in ("names", "status")]
 
 
+def _status_record(member: Any) -> Record:
+    return {"status": member.status} if isinstance(member, Family) and member.status else {}
+
+
+def _with_status(member: Any, record: Record) -> Any:
+    has_status = isinstance(member, Family) and "status" in record
+    return member._replace(status=str(record["status"])) if has_status else member
+
+
 def _member_record(member: Family) -> Record:
     record = family_record(member, registry.FAMILIES if isinstance(member, Margin) else copulas.FAMILIES)
     base = {"base": _member_record(member.base)} if isinstance(member, Wrapper) else {}
@@ -68,7 +77,7 @@ def _joint_record(model: Joint) -> Record:
     report, margins = model.report, []
     for name, margin in model.margins.items():
         try:
-            margins.append(_member_record(margin))
+            margins.append(_member_record(margin) | _status_record(margin))
         except TypeError as error:
             raise TypeError(f"The margin of column {name!r} cannot be saved: {error}") from None
     return {
@@ -121,7 +130,8 @@ def _report(record: Record, dim: int) -> Report:
 
 def _joint(record: Record) -> Joint:
     model = Joint(
-        [_member(each, registry.FAMILIES) for each in record["margins"]], from_record(record["copula"])
+        [_with_status(_member(each, registry.FAMILIES), each) for each in record["margins"]],
+        from_record(record["copula"]),
     )
     schema = Schema(
         tuple(_column(*each) for each in zip(record["columns"], model.parts, strict=True)), record["library"]
@@ -158,14 +168,19 @@ def to_record(model: Any) -> Record:
     for name, kind in _KINDS.items():
         if isinstance(model, kind.type):
             names = model.names if isinstance(model, _NAMED) else None
-            return {"type": name} | kind.write(model) | ({"names": _label(names)} if names else {})
+            return (
+                {"type": name}
+                | kind.write(model)
+                | _status_record(model)
+                | ({"names": _label(names)} if names else {})
+            )
     raise TypeError(f"save takes a jaxcop model and then a path, but the model is a {type(model).__name__}.")
 
 
 def from_record(record: Record) -> Any:
     if record["type"] not in _KINDS:
         raise ValueError(f"it holds an unknown kind of model, {record['type']!r}")
-    model = _KINDS[record["type"]].read(record)
+    model = _with_status(_KINDS[record["type"]].read(record), record)
     if "names" not in record:
         return model
     names = tuple(_tuples(record["names"]))

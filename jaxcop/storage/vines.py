@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxcop.core.inputs import as_count
 from jaxcop.pairs import PairCopula
+from jaxcop.pairs.grid import GridCopula
 from jaxcop.pairs.registry import FAMILIES
 from jaxcop.storage.arrays import (
     FLOATS,
@@ -16,15 +18,21 @@ from jaxcop.storage.arrays import (
     read_family,
 )
 from jaxcop.vine.atoms import Atoms
-from jaxcop.vine.layout import Layout
+from jaxcop.vine.layout import Layout, Remarks
 from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure, count_edges
+
+
+def _family_record(pair: PairCopula) -> Record:
+    settings = {"tail_knots": pair.tail_knots} if isinstance(pair, GridCopula) else {}
+    return family_record(pair, FAMILIES) | settings
 
 
 def _family(record: Record, count: int | None) -> PairCopula:
     """One pair, or a stack of `count`."""
     family, arrays = read_family(record, FAMILIES)
-    pair = family._unchecked(**family._checked(arrays))._rotated(0)
+    settings = {"tail_knots": record["tail_knots"]} if issubclass(family, GridCopula) else {}
+    pair = family._unchecked(**family._checked(arrays), **settings)._rotated(0)
     sizes = {
         array.shape[-1 - family._own_axes.get(name, 0)] for name, array in arrays.items() if count is not None
     }
@@ -35,7 +43,7 @@ def _family(record: Record, count: int | None) -> PairCopula:
 
 
 def pair_record(pair: PairCopula) -> Record:
-    return family_record(pair, FAMILIES) | {"rotation": pair._rotation}
+    return _family_record(pair) | {"rotation": pair._rotation}
 
 
 def read_pair(record: Record) -> PairCopula:
@@ -68,11 +76,20 @@ def vine_record(vine: Vine) -> Record:
         "structure": structure_record(vine.structure),
         "stack": array_record(layout.stack),
         "rotation": array_record(layout.rotation),
-        "rows": None if layout.rows is None else array_record(layout.rows),
+        "rows": None if layout.remarks.rows is None else array_record(layout.remarks.rows),
+        "statuses": list(map(list, layout.remarks.statuses)),
+        "apart": list(map(list, layout.remarks.apart)),
+        "tied": list(layout.tied),
         "discrete": list(vine.discrete),
         "atoms": None if vine.atoms is None else array_record(vine.atoms.table),
-        "stacks": [family_record(stack, FAMILIES) for stack in vine.stacks],
+        "stacks": [_family_record(stack) for stack in vine.stacks],
     }
+
+
+def _place(value: Any, count: int) -> int:
+    if as_count(value, "the number of an edge or a variable") >= count:
+        raise ValueError("a remark of its fit refers to an edge or a variable that is not there")
+    return value
 
 
 def read_vine(record: Record) -> Vine:
@@ -87,7 +104,13 @@ def read_vine(record: Record) -> Vine:
     )
     for number, each in enumerate(stacks):
         _check_rotations(each, rotation[stack == number])
-    layout = Layout(structure, stack, rotation, rows).with_discrete(record["discrete"])
+    remarks = Remarks(
+        rows,
+        tuple((_place(position, edges), str(status)) for position, status in record["statuses"]),
+        tuple((_place(i, structure.dim), _place(j, structure.dim)) for i, j in record["apart"]),
+    )
+    tied = tuple(_place(j, structure.dim) for j in record["tied"])
+    layout = Layout(structure, stack, rotation, remarks, tied=tied).with_discrete(record["discrete"])
     atoms = None if record["atoms"] is None else Atoms(read_array(record["atoms"], *FLOATS))
     if not set(layout.discrete) <= set(range(structure.dim)) or (
         atoms and atoms.batch_shape[-1] != len(layout.discrete)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,6 +16,17 @@ from jaxcop.pairs import Independence, PairCopula
 from jaxcop.vine.structure import Structure, digest
 
 
+class Remarks(NamedTuple):
+    """What a fit had to say. It is no part of the model, and does not pass through a JAX transformation."""
+
+    rows: np.ndarray | None = None  # How many rows each edge was fitted to, if any value was missing.
+    statuses: tuple[tuple[int, str], ...] = ()  # The positions of the edges that have one, and each status.
+    apart: tuple[tuple[int, int], ...] = ()  # Some pairs of variables that no row held together.
+
+
+NO_REMARKS = Remarks()
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Layout:
     """Arrays over the edges, with all trees laid end to end."""
@@ -23,8 +34,9 @@ class Layout:
     structure: Structure
     stack: np.ndarray  # Which stack holds the edge; -1 for independence.
     rotation: np.ndarray
-    rows: np.ndarray | None = None  # How many rows each edge was fitted to, if any value was missing.
+    remarks: Remarks = NO_REMARKS
     discrete: tuple[int, ...] = ()  # The variables that have atoms.
+    tied: tuple[int, ...] = ()  # Continuous variables whose ties the fit took as intervals.
 
     @functools.cached_property
     def index(self) -> np.ndarray:
@@ -50,11 +62,11 @@ class Layout:
 
     @functools.cached_property
     def _key(self) -> tuple[Any, ...]:
-        return self.structure, self.discrete, digest(self.stack, self.rotation)
+        return self.structure, self.discrete, self.tied, digest(self.stack, self.rotation)
 
     @functools.cached_property
-    def without_rows(self) -> "Layout":
-        return self if self.rows is None else dataclasses.replace(self, rows=None)
+    def without_remarks(self) -> "Layout":
+        return self if self.remarks is NO_REMARKS else dataclasses.replace(self, remarks=NO_REMARKS)
 
     def with_discrete(self, variables: Iterable[int]) -> "Layout":
         if (discrete := tuple(sorted(set(map(int, variables))))) == self.discrete:
@@ -74,7 +86,7 @@ class Layout:
 def stack_key(pair: PairCopula, leading_axes: int = 0) -> tuple[Any, ...]:
     """Pairs with equal keys share a stack, and a vine's stacks are sorted by key."""
     shapes = tuple(np.shape(getattr(pair, name))[leading_axes:] for name in pair._children)
-    return type(pair).__name__, shapes, id(type(pair))
+    return type(pair).__name__, shapes, getattr(pair, "tail_knots", 0), id(type(pair))
 
 
 def stack_pairs(structure: Structure, pairs: Sequence[PairCopula]) -> tuple[Layout, tuple[PairCopula, ...]]:
@@ -94,7 +106,7 @@ def stack_pairs(structure: Structure, pairs: Sequence[PairCopula]) -> tuple[Layo
             name: _stacked([getattr(pairs[e], name) for e in groups[key]], -1 - first._own_axes.get(name, 0))
             for name in first._children
         }
-        stacks.append(first._rotated(0)._replace(names=None, **leaves))
+        stacks.append(first._rotated(0)._replace(names=None, status="", **leaves))
     return Layout(structure, stack, np.array([pair._rotation for pair in pairs], int)), tuple(stacks)
 
 

@@ -47,7 +47,7 @@ class Vine(Multivariate):
 
     stacks: tuple[PairCopula, ...]
     atoms: Atoms | None
-    layout: Layout = static(kept=lambda layout: layout.without_rows)
+    layout: Layout = static(kept=lambda layout: layout.without_remarks)
     _: KW_ONLY
     names: Names | None = static(default=None)  # pyright: ignore[reportIncompatibleMethodOverride]
 
@@ -92,7 +92,8 @@ class Vine(Multivariate):
         if (stack := self.layout.stack[position]) < 0:
             return Independence()
         member = self.stacks[stack]._member(int(self.layout.index[position]))
-        return member._rotated(int(self.layout.rotation[position]))
+        status = next((status for place, status in self.layout.remarks.statuses if place == position), "")
+        return member._rotated(int(self.layout.rotation[position]))._replace(status=status)
 
     @property
     def pairs(self) -> list[list[PairCopula]]:

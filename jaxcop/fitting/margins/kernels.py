@@ -11,7 +11,7 @@ from jaxcop.fitting.margins.tallies import Bounds, Tally
 from jaxcop.margins.kernel import Kernel, KernelPareto
 
 _KNOTS = 512
-# Choosing the range, the axis, the weights and the tilt gains about this much log-likelihood from noise, which
+# Choosing the range, axis, weights and tilt gains about this much log-likelihood from noise, which
 # leaving one value out does not see. It was measured on samples of 30 to 1,000 from five distributions.
 _SEARCH_COST = 6.5
 # Past the extreme values nothing is known, so the tails are heavier than most data's.

@@ -11,6 +11,7 @@ from jaxcop.core.inputs import FEWEST_ROWS
 from jaxcop.core.precision import float_type
 from jaxcop.core.primitives import cond
 from jaxcop.execution.executor import Formula, RowWeights, Table, Work
+from jaxcop.fitting.bounded import statuses_of
 from jaxcop.fitting.pairs import selection
 from jaxcop.fitting.pairs.group import Group, both_vary, mask_missing, members_of
 from jaxcop.fitting.pairs.latent import Latent
@@ -27,6 +28,9 @@ from jaxcop.pairs.oriented import Oriented, orientation
 _TIE = 1e-3
 # Finer bins are tried where the usual ones gained this much log-likelihood a row.
 _GAIN_TO_SHARPEN = 0.5
+# The kernel can follow whatever luck made an edge the best of its candidates, and is not shrunk. So it must
+# lead a parametric family by the tree's threshold, and by this much more.
+_KERNEL_LEAD = 0.5
 
 
 class Settings(NamedTuple):
@@ -35,6 +39,7 @@ class Settings(NamedTuple):
     rotates: bool = True
     shrinks: bool = False
     sharpens: bool = False  # Whether a strong kernel edge also tries finer bins.
+    untested_pairs: int = 0  # The pairs of variables, while no edge has shown that any are dependent.
 
     @property
     def needs_xla(self) -> bool:
@@ -55,6 +60,7 @@ class FittedEdges(NamedTuple):
     tree_gain: float  # See `selection.tree_gain`.
     rows: np.ndarray
     gains: np.ndarray  # Each edge's estimated log-likelihood on as many new rows.
+    statuses: dict[int, str]  # Of the edges that have one.
 
 
 class _Entry(NamedTuple):
@@ -62,6 +68,8 @@ class _Entry(NamedTuple):
 
     group: Group
     gain: np.ndarray
+    allowance: np.ndarray | float = 0.0  # What it may trail the others by and still win.
+    converged: np.ndarray | None = None
 
 
 class _Facts(NamedTuple):
@@ -91,27 +99,33 @@ def fit_edges(data: Edges, settings: Settings) -> FittedEdges:
         if settings.sharpens:
             entries = _sharpened(data, entries, floor)
     if screened is not None:
-        needed = _best(entries, floor)[0]
-        if may_drop:
-            needed = np.maximum(needed, selection.threshold(screened.best, data.candidates))
+        bar = selection.threshold(screened.best, data.candidates)
+        needed = np.maximum(_best(entries, floor)[0] - bar - _KERNEL_LEAD, bar if may_drop else -np.inf)
         starts = screened.shortlist(needed, facts.rho, facts.usable)
-        entries = _polish(data, starts, settings.optimizer, facts.rows) + entries
+        kernels = [entry._replace(allowance=-bar - _KERNEL_LEAD) for entry in entries]
+        entries = _polish(data, starts, settings.optimizer, facts.rows) + kernels
 
     gain, entry, member = _best(entries, floor)
     threshold = selection.threshold(gain, data.candidates)
-    kept = (entry >= 0) & ((gain > threshold) | (not may_drop))
-    groups = []
-    for number, (group, _) in enumerate(entries):
+    kept = entry >= 0
+    if may_drop:
+        kept &= gain > threshold
+        kept &= not settings.untested_pairs or selection.rejects_independence(gain, settings.untested_pairs)
+    groups, statuses = [], {}
+    for number, (group, _, _, converged) in enumerate(entries):
         members = member[kept & (entry == number)]
         edges = group.edges[members]
         stack = members_of(group.stack, members)
+        if converged is not None:
+            statuses |= {
+                int(edges[k]): status for k, status in statuses_of(stack, converged[members]).items()
+            }
         if settings.shrinks and stack._parameters():
             penalty = selection.penalty(type(stack))
             stack = stack._shrunk(selection.shrinkage(gain[edges], penalty, threshold, facts.rows[edges]))
         groups.append(Group(edges, group.rotation[members], stack))
-    return FittedEdges(
-        groups, selection.tree_gain(gain[kept], threshold), facts.rows, np.where(kept, gain, 0)
-    )
+    tree_gain = selection.tree_gain(gain[kept], threshold)
+    return FittedEdges(groups, tree_gain, facts.rows, np.where(kept, gain, 0), statuses)
 
 
 def _describe(screens: bool, scores: Array, _: object, weights: RowWeights) -> tuple[_Facts, Array | None]:
@@ -152,12 +166,15 @@ def _polish(
 
     table = data.scores if latent is None else latent.ends
     entries = []
-    for start, (stack, log_likelihood) in zip(
+    for start, (stack, log_likelihood, converged) in zip(
         starts, table.map_jobs([work(start) for start in starts]), strict=True
     ):
         few_rows = selection.small_sample_penalty(len(stack._parameters()), rows[start.edges])
         gain = log_likelihood - selection.penalty(type(stack)) - few_rows - stack._search_cost()
-        entries.append(_Entry(start._replace(stack=stack), gain))
+        allowance = selection.allowance(
+            stack, gain, 0 if latent is None else latent.lost_variance[start.edges]
+        )
+        entries.append(_Entry(start._replace(stack=stack), gain, allowance, converged))
     return entries
 
 
@@ -165,17 +182,17 @@ def _smooth(bins: int, size: int, scores: Array, needed: Array, weights: RowWeig
     """One edge's kernel copula and its gain, or a gain of -inf if it cannot reach what is `needed`."""
     z1, z2, mass = mask_missing(scores, weights.values)
     estimate, held_out, dof = smoothing.cross_validated(bins, z1, z2, mass)
+    axis = smoothing.axis_for(size)
 
     def finish() -> tuple[Kernel, Array]:
         # Scores in later trees are not quite normal. The estimate fits that too, and a copula cannot, so
         # only the finished copula's likelihood may compete.
-        kernel = Kernel._of(estimate, dof, size)
+        kernel = Kernel._of(estimate, dof, axis)
         return kernel, xp.sum(mass * kernel._conditional(Score.of(z1), Score.of(z2)).log_prob) - dof
 
     def give_up() -> tuple[Kernel, Array]:
-        return Kernel._unchecked(grid=xp.ones_like(z1, shape=(size, size)), dof=dof), xp.full_like(
-            dof, -np.inf
-        )
+        grid = xp.ones_like(z1, shape=(axis.size, axis.size))
+        return Kernel._unchecked(grid=grid, dof=dof, tail_knots=axis.tail_knots), xp.full_like(dof, -np.inf)
 
     # Finishing costs as much as smoothing, and seldom adds this much to the leave-one-out likelihood.
     return cond(held_out + 2 * xp.sqrt(dof) + 0.02 * xp.abs(held_out) > needed, finish, give_up)
@@ -188,7 +205,12 @@ def _fit_kernels(data: Edges, bins: int, sizes: np.ndarray, needed: np.ndarray) 
     needed = (needed - offset).astype(float_type())
     by_size = {size: np.flatnonzero(sizes == size) for size in np.unique(sizes[sizes > 0]).tolist()}
     works = [
-        Work(Formula(_smooth, bins, size), data.inputs[edges], needed[edges], extra=size**2)
+        Work(
+            Formula(_smooth, bins, size),
+            data.inputs[edges],
+            needed[edges],
+            extra=smoothing.axis_for(size).size ** 2,
+        )
         for size, edges in by_size.items()
     ]
     return [
@@ -209,14 +231,17 @@ def _sharpened(data: Edges, entries: list[_Entry], floor: np.ndarray) -> list[_E
 
 
 def _best(entries: list[_Entry], floor: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each edge's best gain; the entry that has it, or -1; and the member of that entry."""
-    gain = floor.copy()
+    """For each edge: the gain of its winner; the entry that has it, or -1; and the member of that entry."""
+    gain, merit = floor.copy(), np.full(len(floor), -np.inf)
     entry, member = np.full((2, len(floor)), -1)
-    for number, (group, gains) in enumerate(entries):
+    for number, (group, gains, allowance, _) in enumerate(entries):
+        merits = gains + allowance
         for rotation in np.unique(group.rotation):
-            members = np.flatnonzero((group.rotation == rotation) & (gains > gain[group.edges] + _TIE))
+            wins = (merits > merit[group.edges] + _TIE) & (gains > floor[group.edges] + _TIE)
+            members = np.flatnonzero((group.rotation == rotation) & wins)
             edges = group.edges[members]
             gain[edges] = gains[members]
+            merit[edges] = merits[members]
             entry[edges] = number
             member[edges] = members
     return gain, entry, member

@@ -92,7 +92,7 @@ def draw_inside(ends: Array, width: Any, weights: RowWeights) -> tuple[Array, _G
     start = Oriented(Gaussian._unchecked(rho=guess), 0 * one, one, one)
     # This fit only places the draws inside their intervals, so a gradient may take it as given.
     problem = stop_gradient((ends, (start, Rule(_nodes(width, guess), guess)), weights))
-    pair, log_likelihood = polish_intervals(None, *problem)
+    pair, log_likelihood, _ = polish_intervals(None, *problem)
     (rho,) = pair._fields()
     spread = xp.sqrt((1 - rho) * (1 + rho))
     noise = fixed_scores(2 * _GIBBS_SWEEPS, mass)

@@ -1,6 +1,7 @@
 """Maximise one edge's exact likelihood over the parameters of one family."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from jax import Array
 
@@ -19,19 +20,23 @@ from jaxcop.pairs.oriented import Oriented
 _TOLERANCE = 1e-5
 
 
+class Polished(NamedTuple):
+    pair: PairCopula
+    log_likelihood: Array
+    converged: Array
+
+
 def _maximise(
     optimizer: Optimizer | None, start: PairCopula, log_prob: Callable[..., Array], data: Observations
-) -> tuple[PairCopula, Array]:
+) -> Polished:
     """A fit that stops short is still a valid pair, and competes on the likelihood that it reached."""
     total = xp.maximum(data.shares.values.sum(), 1e-30)
     data = data._replace(shares=data.shares.narrowed_to(data.shares.values / total))
     fit = maximise(start, log_prob, data, total, _TOLERANCE, optimizer)
-    return fit.member, fit.log_likelihood
+    return Polished(fit.member, fit.log_likelihood, fit.has_converged(total))
 
 
-def polish(
-    optimizer: Optimizer | None, scores: Array, start: Oriented, weights: RowWeights
-) -> tuple[PairCopula, Array]:
+def polish(optimizer: Optimizer | None, scores: Array, start: Oriented, weights: RowWeights) -> Polished:
     """The maximum-likelihood pair near `start`, and its log-likelihood. `scores` is (2, rows)."""
     z1, z2, mass = mask_missing(scores, weights.values)
     # Exchanging the data instead of the parameters leaves the loop nothing to decide.
@@ -48,7 +53,7 @@ def polish(
 
 def polish_intervals(
     optimizer: Optimizer | None, ends: Array, job: tuple[Oriented, Rule], weights: RowWeights
-) -> tuple[PairCopula, Array]:
+) -> Polished:
     """`polish` on the (4, rows) ends of two intervals. The `job`'s rule runs across the first."""
     start, rule = job
     *columns, mass = mask_missing(ends, weights.values)

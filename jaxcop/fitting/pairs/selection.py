@@ -7,7 +7,8 @@ import numpy as np
 from scipy import special
 
 from jaxcop.core.precision import float_type
-from jaxcop.pairs import PairCopula
+from jaxcop.execution.on_numpy import quietly, widened
+from jaxcop.pairs import BB8, Gaussian, PairCopula
 
 # The share of selected edges that may be noise.
 FALSE_DISCOVERY_RATE = 0.25
@@ -15,6 +16,20 @@ FALSE_DISCOVERY_RATE = 0.25
 ROTATION_FACTOR = 1.5
 # A falsely selected edge lowers the held-out likelihood, so truncation is stricter than selection.
 TRUNCATION_FACTOR = 1.5
+
+# The level of the test that a vine's first dependent edge must pass. The best of all families and rotations
+# passes it about five times as often.
+FALSE_ALARMS = 0.008
+# Gains that differ by under this share of themselves, and by no more than this, are a near tie.
+NEAR_TIE_SHARE = 0.02
+NEAR_TIE = 2.0
+# A coefficient of tail dependence from which a candidate has the whole benefit of the doubt.
+CLEAR_TAIL = 0.25
+# BB8 can copy a tail-dependent family as far as the data go, and have no tail past them. It must lead by so
+# many near ties.
+IMITATION_TIES = 2
+# Where intervals hide all the variance, tau is an extrapolation, and a family must lead the Gaussian by this.
+GAUSSIAN_LEAD = 4.0
 
 
 def penalty(family: type[PairCopula]) -> float:
@@ -27,6 +42,11 @@ def small_sample_penalty(parameters: int, rows: np.ndarray) -> np.ndarray:
     return parameters * (parameters + 2) / np.maximum(rows - parameters - 2, 0.1)
 
 
+def _levels(count: int, rate: float, candidates: int) -> np.ndarray:
+    """The gains at which the best, the second best, ... of the candidates pass Simes's test at this rate."""
+    return special.erfcinv(rate * np.arange(1, count + 1) / max(candidates, count)) ** 2 - 1
+
+
 def threshold(gains: np.ndarray, candidates: int) -> float:
     """What an edge must gain to be taken for more than luck.
 
@@ -35,10 +55,28 @@ def threshold(gains: np.ndarray, candidates: int) -> float:
     rate.
     """
     log_odds = float(np.log((1 + np.sum(gains < 1)) / (1 + np.sum(gains >= 1))))
-    p_values = FALSE_DISCOVERY_RATE * np.arange(1, len(gains) + 1) / max(candidates, len(gains))
-    levels = special.erfcinv(p_values) ** 2 - 1
+    levels = _levels(len(gains), FALSE_DISCOVERY_RATE, candidates)
     passed = np.flatnonzero(np.sort(gains)[::-1] >= levels)
     return max(log_odds, float(levels[passed.max(initial=0)]), 0)
+
+
+def rejects_independence(gains: np.ndarray, pairs: int) -> bool:
+    """Whether these edges show that some of so many `pairs` of variables are dependent."""
+    return bool(np.any(np.sort(gains)[::-1] >= _levels(len(gains), FALSE_ALARMS, pairs)))
+
+
+def allowance(stack: PairCopula, gains: np.ndarray, hidden: np.ndarray | float) -> np.ndarray:
+    """What each member may trail the other candidates by, and still win.
+
+    The likelihood hardly sees the far tails. Families that tie in it can differ there a hundredfold, and to
+    lose a tail is the worse mistake. `hidden` is the share of the variance that intervals hide.
+    """
+    if isinstance(stack, Gaussian):
+        return GAUSSIAN_LEAD * hidden * np.clip(NEAR_TIE_SHARE * gains / NEAR_TIE, 0, 1)
+    with quietly():
+        tail = np.minimum(np.maximum(*widened(stack)._tails()) / CLEAR_TAIL, 1)
+    ties = tail * (1 - hidden) - IMITATION_TIES * isinstance(stack, BB8) * (1 - tail)
+    return ties * np.clip(NEAR_TIE_SHARE * gains, 0, NEAR_TIE)
 
 
 def shrinkage(gains: np.ndarray, penalty: float, threshold: float, rows: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from jaxcop.fitting.pairs.edges import FittedEdges
 from jaxcop.fitting.pairs.group import Group, members_of
 from jaxcop.fitting.vines.data import Data
 from jaxcop.fitting.vines.growth import Tree
-from jaxcop.vine.layout import Layout, stack_key
+from jaxcop.vine.layout import Layout, Remarks, stack_key
 from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure, count_edges
 
@@ -37,7 +37,13 @@ def assemble(data: Data, trees: Sequence[Tree], given: Structure | None) -> Vine
             stacks.append(to_device(stack))
     rows = np.concatenate([np.zeros(0, int), *(tree.fitted.rows for tree in trees)])
     complete = np.all(rows == np.count_nonzero(data.scores.weights))
-    layout = Layout(structure, numbers, rotations, None if complete else rows, data.discrete)
+    statuses = sorted(
+        (count_edges(dim, t) + edge, status)
+        for t, tree in enumerate(trees)
+        for edge, status in tree.fitted.statuses.items()
+    )
+    remarks = Remarks(None if complete else rows, tuple(statuses))
+    layout = Layout(structure, numbers, rotations, remarks, data.discrete, data.tied)
     return Vine._unchecked(layout=layout, stacks=tuple(stacks), atoms=data.atoms)
 
 
@@ -47,8 +53,8 @@ def trees_of(vine: Vine, data: Data) -> list[Tree]:
     stacks = jax.tree.map(lambda leaf: leaf.astype(float_type()), to_host(vine.stacks))
     rows = (
         np.full(len(layout.stack), np.count_nonzero(data.scores.weights))
-        if layout.rows is None
-        else layout.rows
+        if layout.remarks.rows is None
+        else layout.remarks.rows
     )
     for t, inputs in enumerate(vine.structure.inputs):
         places, groups = count_edges(vine.dim, t) + np.arange(len(inputs)), []
@@ -57,7 +63,11 @@ def trees_of(vine: Vine, data: Data) -> list[Tree]:
             groups.append(
                 Group(edges, layout.rotation[places[edges]], members_of(stack, layout.index[places[edges]]))
             )
-        trees.append(
-            Tree(inputs.astype(int), FittedEdges(groups, 0.0, rows[places], np.zeros(len(inputs))), None)
-        )
+        statuses = {
+            int(place - places[0]): status
+            for place, status in layout.remarks.statuses
+            if places[0] <= place <= places[-1]
+        }
+        fitted = FittedEdges(groups, 0.0, rows[places], np.zeros(len(inputs)), statuses)
+        trees.append(Tree(inputs.astype(int), fitted, None))
     return trees

@@ -17,6 +17,7 @@ from jaxcop.fitting.vines.data import Data
 from jaxcop.fitting.vines.hfunctions import next_scores
 from jaxcop.fitting.vines.trees import Chooser
 from jaxcop.pairs.intervals import Rule
+from jaxcop.vine.structure import count_edges
 
 
 class Tree(NamedTuple):
@@ -24,10 +25,14 @@ class Tree(NamedTuple):
     fitted: FittedEdges
     rules: Rule | None  # For intervals: the quadrature across each input.
 
+    @property
+    def dependent_edges(self) -> int:
+        return sum(len(group.edges) for group in self.fitted.groups)
+
 
 def fit_tree(data: Data, inputs: np.ndarray, settings: Settings, candidates: int = 0) -> Tree:
     """Fit the pairs of values that `inputs` lists, which are the best of so many `candidates`."""
-    if not data.discrete:
+    if not data.has_intervals:
         return Tree(inputs, fit_edges(Edges(data.scores, inputs, candidates), settings), None)
     draws, lines, latent = latent_draws(data.scores, inputs)
     return Tree(inputs, fit_edges(Edges(draws, lines, candidates, latent), settings), latent.rules)
@@ -35,7 +40,9 @@ def fit_tree(data: Data, inputs: np.ndarray, settings: Settings, candidates: int
 
 def known_tree(data: Data, tree: Tree) -> Tree:
     """A tree that was fitted before, with the quadrature that its fit had."""
-    return tree._replace(rules=latent_draws(data.scores, tree.inputs)[-1].rules) if data.discrete else tree
+    return (
+        tree._replace(rules=latent_draws(data.scores, tree.inputs)[-1].rules) if data.has_intervals else tree
+    )
 
 
 def pass_on(data: Data, tree: Tree, wanted: np.ndarray) -> Data:
@@ -94,9 +101,11 @@ def grow(
         if t < len(finished):
             return known_tree(data, finished[t])
         inputs = chooser.choose(
-            t, lambda: midpoints(thinned(data.scores)) if data.discrete else thinned(data.scores)
+            t, lambda: midpoints(thinned(data.scores)) if data.has_intervals else thinned(data.scores)
         )
-        return fit_tree(data, inputs, settings, chooser.candidates)
+        is_empty = not any(tree.dependent_edges for tree in done)
+        own = settings._replace(untested_pairs=is_empty * count_edges(data.dim, data.dim - 1))
+        return fit_tree(data, inputs, own, chooser.candidates)
 
     def advance(data: Data, tree: Tree, wanted: np.ndarray) -> Data:
         data = pass_on(data, tree, wanted)

@@ -1,18 +1,20 @@
 """`fit_pair` and `fit_vine`."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxcop.core.inputs import Scale, as_choice, as_count, matched, names_of
+from jaxcop.core.inputs import Names, Scale, as_choice, as_count, matched, names_of
 from jaxcop.execution import costs
 from jaxcop.execution.choice import choose_for_fit, on_the_host
 from jaxcop.execution.executor import TableExecutor
 from jaxcop.execution.progress import progress_bar
 from jaxcop.execution.sharding import on_mesh_of
 from jaxcop.fitting.arguments import as_families, as_optimizer
+from jaxcop.fitting.gaps.completion import Sample
 from jaxcop.fitting.pairs.edges import Settings
 from jaxcop.fitting.vines.assembly import assemble, trees_of
 from jaxcop.fitting.vines.criteria import CRITERIA, Criterion
@@ -20,8 +22,7 @@ from jaxcop.fitting.vines.data import CheckedRows, Data, check_memory
 from jaxcop.fitting.vines.growth import Tree, fit_tree, grow
 from jaxcop.fitting.vines.trees import Chooser, Fixed, Spanning, Stars
 from jaxcop.numerics.solver import Optimizer
-from jaxcop.pairs import Kernel, PairCopula
-from jaxcop.pairs.registry import FITTED
+from jaxcop.pairs import Independence, Kernel, PairCopula
 from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure, as_structure, count_edges
 
@@ -55,11 +56,14 @@ def fit_pair(
     scale: Scale = "uniform",
 ) -> PairCopula:
     """The pair copula that should fit new rows best. `u` is `(n, 2)`; the rest is as in `fit_vine`."""
-    settings = Settings(as_families(families), as_optimizer(optimizer))
-    with on_mesh_of(u):
-        rows = CheckedRows.of(u, lower, 2, weights, scale)
+    settings = Settings(as_families(families), as_optimizer(optimizer), untested_pairs=1)
+
+    def fit(rows: CheckedRows) -> Vine:
         data = rows.on(choose_for_fit(rows.load(1), needs_xla=settings.needs_xla))
-        vine = assemble(data, [fit_tree(data, np.array([[0, 1]]), settings)], None)
+        return assemble(data, [fit_tree(data, np.array([[0, 1]]), settings)], None)
+
+    with on_mesh_of(u):
+        vine = fit(Sample.of_ranks(CheckedRows.of(u, lower, 2, weights, scale), names_of(u)).completed(fit))
     return vine.pair(0, 0)._replace(names=names_of(u))
 
 
@@ -85,8 +89,8 @@ def fit_vine(
     """Fit a vine copula, tree by tree.
 
     Args:
-        u: Shape `(n, d)`, on the copula scale; see `pseudo_obs`. Each edge uses the rows without a NaN.
-            If it is sharded, so is the fit.
+        u: Shape `(n, d)`, on the copula scale; see `pseudo_obs`. A tied group is fitted as an interval of
+            ranks, and NaN is missing at random. If it is sharded, so is the fit.
         families: `"all"`, `"parametric"`, `"kernel"`, or a list of names such as `["independence", "bb1"]`.
             Rotations come with a name. The three presets include independence; a list only if it says so.
         truncate: `"auto"` keeps trees while they are expected to help on new rows; a number keeps that many;
@@ -102,7 +106,8 @@ def fit_vine(
             sees dependence that is not monotone. `"auto"` is the last if the kernel is among the families,
             and otherwise `"tau"` or, past 100 variables, `"spearman"`.
         shrink: Pull weak parametric edges toward independence, which fits new rows better. False gives the
-            maximum-likelihood estimates. The default is True for all families, and False for fewer.
+            maximum-likelihood estimates. By default, edges are shrunk if they had to win against
+            independence.
         optimizer: Any Optax optimiser for the parametric families, in place of the quasi-Newton default.
         scale: `"normal"` if `u` holds normal scores.
         resume: The vine of a fit that stopped early. Its trees are kept, and more are added.
@@ -113,54 +118,91 @@ def fit_vine(
         Interrupted: On Ctrl-C. It holds the finished trees.
         MemoryError: Before any work, if the fit cannot fit in memory.
     """
-    kinds, automatic = as_families(families), isinstance(truncate, str)
-    if shrink not in (None, True, False):
-        raise TypeError(f"shrink must be True, False or None, but is {shrink!r}.")
-    if not (callback is None or callable(callback)):
-        raise TypeError(f"callback must be a function of a vine, but is {callback!r}.")
-    shrinks = kinds == FITTED if shrink is None else shrink
-    settings = Settings(kinds, as_optimizer(optimizer), shrinks=shrinks, sharpens=target is not None)
+    options = Options(
+        families, truncate, structure, given, target, criterion, shrink, optimizer, resume, callback, progress
+    )
+    options.settings()
     if isinstance(resume, Vine):
         u = matched(u, resume.names)[0]
     with on_mesh_of(u):
         check_memory(u, lower is not None, _sure_trees(truncate, structure))
-        rows = CheckedRows.of(u, lower, None, weights, scale)
-        limit = _tree_limit(truncate, structure, rows.dim)
-        chooser = _chooser(rows.dim, structure, given, target, _criterion(criterion, kinds, rows.dim))
+        sample = Sample.of_ranks(CheckedRows.of(u, lower, None, weights, scale), names_of(u))
+        return select_vine(sample, options, names_of(u))
 
-        def executor_after(done: Sequence[Tree]) -> TableExecutor:
-            dependent = [sum(len(group.edges) for group in tree.fitted.groups) for tree in done]
-            edges = costs.edges_ahead(rows.dim, dependent, limit, may_stop=automatic and structure is None)
-            return choose_for_fit(rows.load(edges), resume, needs_xla=settings.needs_xla)
 
-        data = rows.on(executor_after([]))
-        finished = _finished(resume, data, structure)[:limit]
-        trees: list[Tree] = []
+class Options(NamedTuple):
+    """The arguments of `fit_vine` that are not data."""
 
-        def so_far() -> Vine:
-            vine = assemble(
-                data, finished + trees[: _trees_to_keep(trees, target) if automatic else None], structure
-            )
-            return vine._replace(names=names_of(u))
+    families: str | Sequence[str]
+    truncate: Literal["auto"] | int | None
+    structure: Structure | None
+    given: Sequence[int]
+    target: int | None
+    criterion: str = "auto"
+    shrink: bool | None = None
+    optimizer: Optimizer | None = None
+    resume: Vine | None = None
+    callback: Callable[[Vine], Any] | None = None
+    progress: bool = True
 
-        total, done = (count_edges(data.dim, count) for count in (limit, len(finished)))
-        try:
-            with progress_bar(total, "edge", done, progress) as advance:
-                for tree in grow(data, finished, limit, chooser, settings, executor_after):
-                    trees.append(tree)
-                    advance(len(tree.inputs))
-                    if callback is not None:
-                        callback(so_far())
-                    # Chosen trees take the strongest dependence first. Given ones may hold it anywhere.
-                    if (
-                        automatic
-                        and structure is None
-                        and _trees_to_keep(trees, target) + _PATIENCE <= len(trees)
-                    ):
-                        break
-        except KeyboardInterrupt:
-            raise Interrupted(so_far()) from None
-        return so_far()
+    def settings(self) -> Settings:
+        """For the edges. It checks what can be checked without the data."""
+        kinds = as_families(self.families)
+        if self.shrink not in (None, True, False):
+            raise TypeError(f"shrink must be True, False or None, but is {self.shrink!r}.")
+        if not (self.callback is None or callable(self.callback)):
+            raise TypeError(f"callback must be a function of a vine, but is {self.callback!r}.")
+        _sure_trees(self.truncate, self.structure)
+        # An edge that won against independence was probably lucky, and shrinking takes that luck back.
+        shrinks = Independence in kinds if self.shrink is None else self.shrink
+        return Settings(
+            kinds, as_optimizer(self.optimizer), shrinks=shrinks, sharpens=self.target is not None
+        )
+
+
+def select_vine(sample: Sample, options: Options, names: Names | None) -> Vine:
+    def labelled(vine: Vine) -> Vine:
+        remarks = vine.layout.remarks._replace(apart=sample.apart)
+        return vine._replace(names=names, layout=dataclasses.replace(vine.layout, remarks=remarks))
+
+    preliminary = options._replace(resume=None, callback=None)
+    return _grown(sample.completed(lambda rows: _grown(rows, preliminary, labelled)), options, labelled)
+
+
+def _grown(rows: CheckedRows, options: Options, labelled: Callable[[Vine], Vine]) -> Vine:
+    settings, structure, target = options.settings(), options.structure, options.target
+    automatic = isinstance(options.truncate, str)
+    # Chosen trees take the strongest dependence first. Given ones may hold it anywhere.
+    may_stop = automatic and structure is None
+    limit = _tree_limit(options.truncate, structure, rows.dim)
+    criterion = _criterion(options.criterion, settings.families, rows.dim)
+    chooser = _chooser(rows.dim, structure, options.given, target, criterion)
+
+    def executor_after(done: Sequence[Tree]) -> TableExecutor:
+        edges = costs.edges_ahead(rows.dim, [tree.dependent_edges for tree in done], limit, may_stop)
+        return choose_for_fit(rows.load(edges), options.resume, needs_xla=settings.needs_xla)
+
+    data = rows.on(executor_after([]))
+    finished = _finished(options.resume, data, structure)[:limit]
+    trees: list[Tree] = []
+
+    def so_far() -> Vine:
+        kept = trees[: _trees_to_keep(trees, target) if automatic else None]
+        return labelled(assemble(data, finished + kept, structure))
+
+    total, done = (count_edges(data.dim, count) for count in (limit, len(finished)))
+    try:
+        with progress_bar(total, "edge", done, options.progress) as advance:
+            for tree in grow(data, finished, limit, chooser, settings, executor_after):
+                trees.append(tree)
+                advance(len(tree.inputs))
+                if options.callback is not None:
+                    options.callback(so_far())
+                if may_stop and _trees_to_keep(trees, target) + _PATIENCE <= len(trees):
+                    break
+    except KeyboardInterrupt:
+        raise Interrupted(so_far()) from None
+    return so_far()
 
 
 def _criterion(name: str, families: Sequence[type[PairCopula]], dim: int) -> Criterion:
