@@ -50,7 +50,9 @@ def as_weights(weights: Any, n: int) -> Any:
         row = valid.argmin()
         raise ValueError(f"weights must be finite and at least 0, but is {weights[row]} in row {row}.")
     elif (count := np.count_nonzero(weights)) < FEWEST_ROWS:
-        raise ValueError(f"weights leaves too few rows: {count} are positive, and a fit needs {FEWEST_ROWS}.")
+        raise ValueError(
+            f"weights leaves too few rows: {count} are above zero, and a fit needs {FEWEST_ROWS}."
+        )
     return effective(weights)
 
 

@@ -21,7 +21,7 @@ _ROWS_TO_JUDGE = 2**14
 # Equal rows are copies if they are at most so many, or this share of all. More are an atom.
 _MOST_COPIES = 8
 _MOST_COPIED_SHARE = 0.01
-_FEWEST_DISTINCT = 10
+_FEWEST_DISTINCT = 5
 # Under a transformation, a value of one of so many rows that holds this share of its column is a heavy tie.
 _PROBES = 32
 _HEAVY_SHARE = 0.2
@@ -144,7 +144,7 @@ def has_heavy_ties(z: Array) -> Array:
 
 
 def for_density[M](model: M, rows: ScoreInterval) -> tuple[M, np.ndarray]:
-    """A model that expects these rows' intervals under a transformation, and the rows as `density` takes them."""
+    """A model that expects these rows' intervals when it is traced, and the rows as `density` takes them."""
     wide = np.flatnonzero((rows.low < rows.high).any(axis=0))
     if isinstance(model, Vine):
         model = model._replace(layout=model.layout.with_discrete(wide))

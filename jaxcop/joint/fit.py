@@ -58,8 +58,8 @@ def fit(
     """Fit a margin to each column of a table, and then a copula to them all.
 
     Args:
-        data: A data frame, a mapping of columns, or an array of shape `(n, d)`. Values are taken to be missing
-            at random: whether one is may depend on the other values of its row, but not on itself.
+        data: A data frame, a mapping of columns, or an array of shape `(n, d)`. Values are taken to be
+            missing at random: whether one is may depend on the other values of its row, but not on itself.
         margins: `"auto"`; the `families` of `fit_margin`, for every numeric column; or a mapping from some
             columns' names to such families, to a fixed margin, or to a function that fits one to the values.
         copula: `"vine"`, a family of `fit_copula`, a list of these to compare, `"all"`, or a fixed copula.

@@ -102,7 +102,7 @@ def _own_ranking(choice: Any, column: Values, label: str) -> Ranking:
     mass = np.ones(seen.sum()) if column.weights is None else effective(column.weights[seen])
     if np.ptp(mass) and not _is_fixed(choice):
         raise ValueError(
-            f"The function that fits {label} takes no weights. Name a family, or pass a margin that is fitted."
+            f"The function that fits {label} takes no weights. Name a family, or pass a fitted margin."
         )
     margin, mass = _own_margin(choice, column.x[seen], label), mass * column.share
     likelihood = float(mass @ np.asarray(margin.log_prob(column.x[seen]), float))

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from jaxcop.pairs.smoothing import Estimate
 
 # Past this score the density is constant to the last bit, so probabilities are scaled, not computed.
-_FLAT = 9.0
+_FLAT = 11.0
 # The score of the last of the tail knots.
 _FAR = 8.75
 # Given the first variable, a reader of the `_lines` at a column plus each of some offsets.
@@ -294,7 +294,7 @@ class GridCopula(PairCopula):
             xp.maximum(start**2 + 2 * rest * (end - start) / width, xp.minimum(start, end) ** 2)
         )
         into = 2 * rest / (start + density)
-        behind = outside + into
+        behind = xp.maximum(outside + into, np.finfo(into.dtype).tiny)
         ahead = opposite + xp.maximum(width - into, 1e-7 * width)
         near = fusion_barrier(behind - ahead) < 0
         return normal.signed(near == lower, xp.log(xp.where(near, behind, ahead)) + _beyond(p.z))

@@ -117,6 +117,8 @@ class Estimate(NamedTuple):
         Past the data it is the parametric copula, times their ratio at the nearest knot that the data reach.
         """
         z = knots(axis, self.binned.dtype).scores
+        # The outermost cells are flat, so that probabilities in them can be scaled.
+        z = np.clip(z, z[1], z[-2]) if axis.tail_knots else z
         even = slice(axis.tail_knots, axis.size - axis.tail_knots)
         parametric = fusion_barrier(self._parametric_copula(z))
         inner = self._binned_copula(z[even]) + self.parametric * parametric[even, even] + self.independence

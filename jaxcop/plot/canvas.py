@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import pyplot as plt
 
 from jaxcop.data.columns import Schema
-from jaxcop.joint.fit import read_table
+from jaxcop.joint.table import read_table
 from jaxcop.scenarios import Scenarios
 
 _LONGEST_LABEL = 28

@@ -17,8 +17,8 @@ from jaxcop.fitting.margins.profiles import are_whole, has_few_levels
 from jaxcop.fitting.margins.tallies import Tally
 from jaxcop.inference.conditional import Conditional
 from jaxcop.joint import stacking
-from jaxcop.joint.fit import read_table
 from jaxcop.joint.model import Joint, as_copula
+from jaxcop.joint.table import read_table
 from jaxcop.margins import Margin
 from jaxcop.numerics import random
 from jaxcop.numerics.random import host_generator

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from jaxcop.execution.choice import choose_for_fit
+from jaxcop.fitting.arguments import as_weights
 from jaxcop.fitting.vines.criteria import CRITERIA
 from jaxcop.fitting.vines.data import CheckedRows
 from jaxcop.fitting.vines.trees import Spanning
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("mode")
 
 
 def strengths(name, z, weights=None):
-    data = CheckedRows.of(z, None, None, weights, "normal").on(choose_for_fit(0))
+    data = CheckedRows(z, True, as_weights(weights, len(z)), z.shape[1]).on(choose_for_fit(0))
     pairs = np.array(list(itertools.combinations(range(data.dim), 2)))
     return pairs, CRITERIA[name](data.scores, pairs)
 

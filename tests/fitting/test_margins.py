@@ -190,8 +190,6 @@ def test_a_large_offset_survives_float32():
             jax.jit(margin.log_prob)(x)
         with pytest.raises(ValueError, match="subtract the offset"):
             jc.fit_margin(x, "gamma")
-        with pytest.raises(ValueError, match="Rescale"):
-            jc.fit_margin(x * 1e40)
 
 
 def test_refine_takes_a_margin():

@@ -38,7 +38,7 @@ def test_refit_is_the_tree_by_tree_fit(bits):
 
 def test_refit_reestimates_kernels_in_either_direction():
     u = np.c_[v_shaped_rows(500), v_shaped_rows(500, 1)[:, 0]]
-    flat = pairs.Kernel(np.ones((64, 64)))
+    flat = pairs.Kernel(np.ones((84, 84)), tail_knots=10)
     fitted = jc.refit(jc.Vine(jc.Structure.dvine([2, 0, 1]), [[flat, flat], [flat]]), u)
     np.testing.assert_allclose(fitted.pair(0, 1).grid, pairs.Kernel.from_data(u[:, :2]).grid, rtol=1e-6)
     np.testing.assert_allclose(fitted.pair(0, 0).grid, pairs.Kernel.from_data(u[:, [2, 0]]).grid, rtol=1e-6)

@@ -135,15 +135,18 @@ def test_missing_rows_and_zero_weights_act_as_absent_rows(families):
     expected = jc.fit_pair(u[keep], families).log_prob(u)
     np.testing.assert_allclose(jc.fit_pair(u, families, weights=keep).log_prob(u), expected, atol=1e-7)
     np.testing.assert_allclose(
-        jc.fit_pair(np.where(keep[:, None], u, [np.nan, 0.5]), families).log_prob(u), expected, atol=1e-7
+        jc.fit_pair(np.where(keep[:, None], u, u * [np.nan, 1]), families).log_prob(u), expected, atol=1e-7
     )
 
 
 def test_each_edge_uses_the_rows_it_has_and_says_so():
     x = np.c_[Z, Z + E, E]
     x[:200, 0] = x[200:, 2] = np.nan
-    vine = jc.fit_vine(jc.pseudo_obs(x), ["gaussian"], None)
-    rows = [line.split() for line in vine.summary().splitlines()[3:]]
+    with pytest.warns(UserWarning, match="never seen together.*0 and 2"):
+        vine = jc.fit_vine(jc.pseudo_obs(x), ["gaussian"], None)
+    *edges, note = vine.summary().splitlines()[3:]
+    assert "nothing is known" in note
+    rows = [line.split() for line in edges]
     assert [(row[-3][:5], row[-1]) for row in rows] == [("Gauss", "200"), ("Gauss", "200"), ("Indep", "0")]
 
 

@@ -206,7 +206,8 @@ def test_dependent_columns_are_named_and_usable(bits):
 def test_no_complete_row():
     x = np.c_[Z, Z + E, E]
     x[:200, 0] = x[200:, 2] = np.nan
-    model = fit(x, "normal", truncate=None)
+    with pytest.warns(UserWarning, match="never seen together"):
+        model = fit(x, "normal", truncate=None)
     assert model.copula.layout.remarks.rows.tolist() == [200, 200, 0]
     assert "Independence" in str(model)
     assert np.isfinite(model.sample(KEY, 9)).all()

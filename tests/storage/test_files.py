@@ -151,7 +151,7 @@ def rewritten(path, name, change):
         (lambda text: "", "damaged"),
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: text.replace('"rotation": 90', '"rotation": 180'), "checksum"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "Upgrade jaxcop"),
+        (lambda text: text.replace('"version": 1', '"version": 4'), "Upgrade jaxcop"),
         (lambda text: jc.interop.to_vinecopulib(pairs.Frank(2)), "from_vinecopulib"),
     ],
 )

@@ -41,9 +41,8 @@ class Sample(NamedTuple):
     is_selective: bool = False
 
     @classmethod
-    @np.errstate(all="ignore")
     def of_ranks(cls, rows: CheckedRows, names: Sequence[object] | None) -> Self:
-        """Rows on the copula scale. Ranks among the values that selective gaps leave become ranks among all."""
+        """On the copula scale. Ranks among the values that selective gaps leave become ranks among all."""
         if not np.isnan(sampled_rows(rows.values, some_rows(len(rows.weights)))).any():
             return cls(rows)
         intervals = rows.intervals()
@@ -87,8 +86,9 @@ def _apart(missing: np.ndarray) -> tuple[tuple[int, int], ...]:
     return tuple((first, second) for first, second in pairs.tolist())
 
 
+@np.errstate(all="ignore")
 def _among_all(given: ScoreInterval, column: Selective, weights: np.ndarray) -> ScoreInterval:
-    """One column's scores among all the rows, unless the given ones are already nearer to that than to ranks."""
+    """One column's scores among all the rows, unless the given ones are nearer to that than to ranks."""
     order = np.argsort(column.scores)
     levels = (weights[order].cumsum() - weights[order] / 2 + 0.5) / (weights.sum() + 1)
     is_point = given.low == given.high

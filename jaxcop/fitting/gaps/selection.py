@@ -124,7 +124,7 @@ def selective_columns(columns: list[np.ndarray], weights: np.ndarray) -> dict[in
     features = (features - np.sum(present * features, axis=1, keepdims=True) / totals) * (present > 0)
     features /= np.sqrt(np.sum(present * features**2, axis=1, keepdims=True) / totals + 1e-12)
 
-    # For each feature and each column with gaps: the two-sample statistic, among the rows that have the feature.
+    # For each feature and each column with gaps: a two-sample statistic, on the rows that have the feature.
     indicators = seen[holed].T.astype(float)
     sums, kept = (present * features) @ indicators, present @ indicators
     statistics = np.nan_to_num(np.abs(sums) / np.sqrt(kept * (1 - kept / totals) + 1))

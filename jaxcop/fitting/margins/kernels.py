@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from scipy import special
 
-from jaxcop.fitting.margins.smoothing import Density, smoothed
+from jaxcop.fitting.margins.smoothing import smoothed
 from jaxcop.fitting.margins.tails import outer_spread, pareto_fit, peaks
 from jaxcop.fitting.margins.tallies import Bounds, Tally
 from jaxcop.margins.kernel import Kernel, KernelPareto
@@ -31,8 +31,8 @@ _ROWS_PAST_A_LEVEL = 5
 _STEP_WIDTH = 0.02
 _NEWTON_STEPS = 40
 _TOLERANCE = 1e-12
-# No part of the density loses all its probability, and no tail gains half of the whole.
-_LEAST_LOG_FACTOR = -10
+# No part of the density loses all its probability or gains much, and no tail gets half of the whole.
+_LOG_FACTORS = (-10, 2)
 _MOST_TAIL_MASS = 0.4
 
 
@@ -46,54 +46,53 @@ def _clusters(column: Tally) -> list[Tally]:
     return [column.only(np.s_[start:stop]) for start, stop in itertools.pairwise([0, *cuts, len(x)])]
 
 
-def _tail_scales(cluster: Tally, density: Density) -> np.ndarray:
-    """At which each tail holds one more row's mass and continues the density.
-
-    The density at the last value is too noisy to set the scale alone, so the outer values' spread is a floor.
-    """
-    spreads = [outer_spread(cluster.mirrored()), outer_spread(cluster)]
-    return np.maximum(1 / (cluster.size + 1) / density.heights[[0, -1]], spreads)
-
-
-def _joined(clusters: list[Tally]) -> tuple[Density, np.ndarray]:
-    """The density across all the clusters, and the scales of its two tails."""
-    count, size = len(clusters), sum(cluster.size for cluster in clusters)
-    spare = _KNOTS - 2 * len(_FADE) * (count - 1)
-    sizes = np.diff(spare * np.arange(count + 1) // count).tolist()
-    parts = list(map(smoothed, clusters, sizes))
-    scales = np.array(list(map(_tail_scales, clusters, parts)))
-    knots, heights = [], []
-    for k, (cluster, part) in enumerate(zip(clusters, parts, strict=True)):
-        if k:
-            start, end = parts[k - 1].knots[-1], part.knots[0]
-            inner = np.minimum([scales[k - 1, 1], scales[k, 0]], (end - start) / (2 * _FADE[-1]))
-            knots += [start + inner[0] * _FADE, end - inner[1] * _FADE[::-1]]
-            # The last knot is so low that even the whole gap holds next to nothing.
-            fades = np.exp(-_FADE) / (size + 1) / inner[:, None]
-            fades[:, -1] *= inner / (end - start)
-            heights += [fades[0], fades[1, ::-1]]
-        knots.append(part.knots)
-        heights.append(part.heights * cluster.size / size)
-    optimism = sum(part.optimism + _SEARCH_COST for part in parts)
-    return Density(np.concatenate(knots), np.concatenate(heights), optimism), scales[[0, -1], [0, 1]]
-
-
-def _with_tails(column: Tally, bounds: Bounds) -> Kernel:
+def _with_tails(cluster: Tally, bounds: Bounds, knots: int) -> Kernel:
     """In float64. Each tail holds one more row's mass, or less if a bound comes first."""
-    density, free = _joined(_clusters(column))
+    density, one_row = smoothed(cluster, knots), 1 / (max(cluster.size, 2) + 1)
+    # The density at the last value is too noisy to set a scale alone, so the outer values' spread is a floor.
+    free = np.maximum(
+        one_row / density.heights[[0, -1]], [outer_spread(cluster.mirrored()), outer_spread(cluster)]
+    )
     room = np.abs(np.array(bounds) - density.knots[[0, -1]])
     scale = np.minimum(free, room)
-    shape = np.where(
-        np.isfinite(room), -np.where(room > 0, scale, 1) / np.where(room > 0, room, 1), _TAIL_SHAPE
-    )
     return Kernel._unchecked(
         knots=density.knots,
         heights=density.heights,
-        tail_mass=scale / free / (max(column.size, 2) + 1),
+        tail_mass=one_row * scale / free,
         tail_scale=np.where(room > 0, scale, 1),
-        tail_shape=shape,
+        tail_shape=np.where(np.isfinite(room), np.where(room > 0, -scale / room, -1), _TAIL_SHAPE),
         bounds=np.array(bounds, float),
-        dof=np.array(density.optimism),
+        dof=np.array(density.optimism + _SEARCH_COST),
+    )
+
+
+def _joined(parts: list[Kernel], shares: np.ndarray) -> Kernel:
+    """The mixture of the clusters' kernels, whose inner tails fade into the gaps."""
+    knots, heights = [], []
+    for k, part in enumerate(parts):
+        if k:
+            start, end = parts[k - 1].knots[-1], part.knots[0]
+            scales = np.minimum(
+                [parts[k - 1].tail_scale[1], part.tail_scale[0]], (end - start) / (2 * _FADE[-1])
+            )
+            masses = shares[k - 1 : k + 1] * [parts[k - 1].tail_mass[1], part.tail_mass[0]]
+            fades = np.outer(masses / scales, np.exp(-_FADE))
+            # The last knot is so low that even the whole gap holds next to nothing.
+            fades[:, -1] *= scales / (end - start)
+            knots += [start + scales[0] * _FADE, end - scales[1] * _FADE[::-1]]
+            heights += [fades[0], fades[1, ::-1]]
+        knots.append(part.knots)
+        heights.append(shares[k] * part._body()[0])
+    outer = {
+        name: np.array([getattr(parts[side], name)[side] for side in (0, -1)])
+        for name in ("tail_mass", "tail_scale", "tail_shape", "bounds")
+    }
+    outer["tail_mass"] *= shares[[0, -1]]
+    return Kernel._unchecked(
+        knots=np.concatenate(knots),
+        heights=np.concatenate(heights),
+        dof=sum(part.dof for part in parts),
+        **outer,
     )
 
 
@@ -138,12 +137,13 @@ def _calibrated(kernel: Kernel, column: Tally) -> Kernel:
     """
     n, observed = column.size, _features(column, column.values, 0)
     targets = observed @ column.mass / n
-    # A new value lies further from the sample's mean than the sample's own do.
-    targets[1] *= (n + 1) / max(n - 1, 1)
     shares, parts = kernel._components()
-    features = _features(column, *parts) - targets[:, None]
+    features = _features(column, *parts)
+    # A new value lies further from the sample's mean than the sample's own do, so it may vary more.
+    targets[1] = np.clip(features[1] @ shares, 1, (n + 1) / max(n - 1, 1))
+    features -= targets[:, None]
     ridge = _SLACK**2 * (observed**2 @ column.mass) / n**2
-    factors = np.exp(np.maximum(_tilt(shares, features, ridge) @ features, _LEAST_LOG_FACTOR))
+    factors = np.exp(np.clip(_tilt(shares, features, ridge) @ features, *_LOG_FACTORS))
     factors /= shares @ factors
     tail_mass = np.minimum(kernel.tail_mass * factors[-2:], _MOST_TAIL_MASS)
     return kernel._replace(heights=kernel.heights * factors[:-2], tail_mass=tail_mass)
@@ -166,8 +166,15 @@ def _with_pareto_tails(kernel: Kernel, column: Tally) -> KernelPareto | None:
 
 
 # A trial step of the tilt may overflow, and is then refused.
-@np.errstate(over="ignore", invalid="ignore")
+@np.errstate(all="ignore")
 def kernels(column: Tally, bounds: Bounds) -> tuple[Kernel, KernelPareto | None]:
     """The two estimates. The second needs enough values, and a side with no bound."""
-    kernel = _calibrated(_with_tails(column, bounds), column)
+    clusters = _clusters(column)
+    spare = _KNOTS - 2 * len(_FADE) * (len(clusters) - 1)
+    counts = np.diff(spare * np.arange(len(clusters) + 1) // len(clusters)).tolist()
+    parts = [
+        _calibrated(_with_tails(each, bounds, count), each)
+        for each, count in zip(clusters, counts, strict=True)
+    ]
+    kernel = _joined(parts, np.array([each.size for each in clusters]) / column.size)
     return Kernel(*kernel._fields()), _with_pareto_tails(kernel, column)
