@@ -24,9 +24,8 @@ _CLIFF = 0.7
 # A mean may differ from the sample's by so many of its standard errors, or by this share of the deviation.
 _MEAN_ERRORS = 1
 _MEAN_SHARE = 0.01
-# So may the quantiles at these levels, by so many standard errors of the count past them, or by this share of
-# their distance from the median.
-_LEVEL = 0.01
+# So may the outer quantiles, by so many standard errors of the count past them, or by this share of their
+# distance from the median.
 _COUNT_ERRORS = 1.5
 _QUANTILE_SHARE = 0.1
 # A value is an outlier if it lies so many times further from the median than the third furthest does, and
@@ -75,15 +74,17 @@ def misfit(margin: Margin, column: Profile) -> str:
     error = (NUMPY.run(MOMENTS, margin).mean - mean) / np.sqrt(variance)
     if abs(error) > max(_MEAN_ERRORS / np.sqrt(n), _MEAN_SHARE):
         return f"its mean is {abs(error):.2g} standard deviations off the sample's"
-    for level in (_LEVEL, 1 - _LEVEL):
-        own = float(NUMPY.run(VALUES, margin, special.ndtri(np.array(level))))
-        observed = rest.quantile(level)
-        surplus = rest.mass[rest.values <= own].sum() - level * n
-        is_far = abs(own - observed) > _QUANTILE_SHARE * max(
-            abs(observed - rest.quantile(0.5)), column.spread
-        )
-        if is_far and abs(surplus) > _COUNT_ERRORS * np.sqrt(_LEVEL * n) + 1:
-            return f"its {level:.0%} quantile is far from the sample's"
+    for observed in column.outer_quantiles:
+        # Atoms hold some of the rows, so among the rest that quantile has another level.
+        below = (rest.mass[rest.values < observed].sum() + rest.mass[rest.values <= observed].sum()) / 2
+        if not 0 < below < n:
+            continue
+        own = float(NUMPY.run(VALUES, margin, special.ndtri(np.array(below / n))))
+        surplus = rest.mass[rest.values <= own].sum() - below
+        distance = max(abs(observed - column.whole.quantile(0.5)), column.spread)
+        is_far = abs(own - observed) > _QUANTILE_SHARE * distance
+        if is_far and abs(surplus) > _COUNT_ERRORS * np.sqrt(min(below, n - below)) + 1:
+            return "an outer quantile is far from the sample's"
     return ""
 
 

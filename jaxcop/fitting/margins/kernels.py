@@ -1,6 +1,7 @@
 """The kernel margins: a smooth for each cluster of values, tails, and the sample's own moments."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
@@ -24,10 +25,9 @@ _MOST_CLUSTERS = 8
 _FADE = np.array([0.5, 1, 2, 3.5, 6, 10, 16, 24])
 # The sample's mean and variance are matched to within about this share of their standard errors.
 _SLACK = 0.05
-# So is the probability past its quantiles at this level, if so many rows lie there. The step that counts it
-# rises over this share of the quantile's distance from the median.
-_LEVEL = 0.01
-_ROWS_PAST_A_LEVEL = 5
+# So is the probability past each outer quantile, if so many rows lie there. The step that counts it rises
+# over this share of the quantile's distance from the median.
+_ROWS_PAST_A_QUANTILE = 5
 _STEP_WIDTH = 0.02
 _NEWTON_STEPS = 40
 _TOLERANCE = 1e-12
@@ -96,14 +96,20 @@ def _joined(parts: list[Kernel], shares: np.ndarray) -> Kernel:
     )
 
 
-def _features(column: Tally, x: np.ndarray, variances: np.ndarray | float) -> np.ndarray:
+def _features(
+    column: Tally, quantiles: Sequence[float], x: np.ndarray, variances: np.ndarray | float
+) -> np.ndarray:
     """The means of what a tilt keeps, in narrow distributions at x: t, t², and steps at outer quantiles."""
     mean, variance = column.moments()
     t = (x - mean) / np.sqrt(variance)
     features = [t, t**2 + variances / variance]
     median = column.quantile(0.5)
-    for level in (_LEVEL, 1 - _LEVEL) if _LEVEL * column.size >= _ROWS_PAST_A_LEVEL else ():
-        if distance := column.quantile(level) - median:
+    for quantile in quantiles:
+        distance = quantile - median
+        if (
+            distance
+            and column.mass[(column.values - quantile) / distance >= 0].sum() >= _ROWS_PAST_A_QUANTILE
+        ):
             features.append(special.expit(((x - median) / distance - 1) / _STEP_WIDTH))
     return np.array(features)
 
@@ -129,16 +135,16 @@ def _tilt(shares: np.ndarray, features: np.ndarray, ridge: np.ndarray) -> np.nda
     return b
 
 
-def _calibrated(kernel: Kernel, column: Tally) -> Kernel:
+def _calibrated(kernel: Kernel, column: Tally, quantiles: Sequence[float]) -> Kernel:
     """The nearest density, by relative entropy, with the column's mean, variance and outer quantiles.
 
     Smoothing moves them all, and on skewed data by far. The answer is an exponential tilt (Efron and
     Tibshirani, 1996).
     """
-    n, observed = column.size, _features(column, column.values, 0)
+    n, observed = column.size, _features(column, quantiles, column.values, 0)
     targets = observed @ column.mass / n
     shares, parts = kernel._components()
-    features = _features(column, *parts)
+    features = _features(column, quantiles, *parts)
     # A new value lies further from the sample's mean than the sample's own do, so it may vary more.
     targets[1] = np.clip(features[1] @ shares, 1, (n + 1) / max(n - 1, 1))
     features -= targets[:, None]
@@ -167,13 +173,13 @@ def _with_pareto_tails(kernel: Kernel, column: Tally) -> KernelPareto | None:
 
 # A trial step of the tilt may overflow, and is then refused.
 @np.errstate(all="ignore")
-def kernels(column: Tally, bounds: Bounds) -> tuple[Kernel, KernelPareto | None]:
-    """The two estimates. The second needs enough values, and a side with no bound."""
+def kernels(column: Tally, bounds: Bounds, quantiles: Sequence[float]) -> tuple[Kernel, KernelPareto | None]:
+    """The two estimates, held to the outer `quantiles`. The second needs enough values, and a side with no bound."""
     clusters = _clusters(column)
     spare = _KNOTS - 2 * len(_FADE) * (len(clusters) - 1)
     counts = np.diff(spare * np.arange(len(clusters) + 1) // len(clusters)).tolist()
     parts = [
-        _calibrated(_with_tails(each, bounds, count), each)
+        _calibrated(_with_tails(each, bounds, count), each, quantiles)
         for each, count in zip(clusters, counts, strict=True)
     ]
     kernel = _joined(parts, np.array([each.size for each in clusters]) / column.size)

@@ -15,6 +15,7 @@ from jaxcop.margins.kernel import Kernel
 from jaxcop.margins.registry import FITTED, Families
 from jaxcop.margins.wrappers import Placement
 
+OUTER_LEVEL = 0.01
 _FEW_LEVELS = 20
 # Whole numbers that spread wider than this are as good as continuous.
 _WIDEST_LATTICE = 1000
@@ -52,6 +53,11 @@ class Profile:
     def rows(self) -> int:
         """With weights, their effective number."""
         return round(self.whole.size)
+
+    @functools.cached_property
+    def outer_quantiles(self) -> list[float]:
+        """Those of the whole column that a fit is held to."""
+        return [self.whole.quantile(level) for level in (OUTER_LEVEL, 1 - OUTER_LEVEL)]
 
     @functools.cached_property
     def atoms_fit(self) -> tuple[int, float]:

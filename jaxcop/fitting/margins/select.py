@@ -264,7 +264,7 @@ def _nonparametric(column: Profile, request: Request, families: Sequence[type[Ma
             Candidate("categorical", column.rows, *fit), lambda: Categorical(mass / mass.sum(), values)
         )
     if Kernel in families or KernelPareto in families:
-        fitted = kernels(unrounded(column.rest, column.bounds), column.bounds)
+        fitted = kernels(unrounded(column.rest, column.bounds), column.bounds, column.outer_quantiles)
         for family, margin in zip((Kernel, KernelPareto), fitted, strict=True):
             if margin is None:
                 entries[family] = _skipped(

@@ -22,6 +22,7 @@ _MOST_STEPS = 400
 _LEANING = 2
 # The widest kernel keeps this much of a row, so that no gap is left empty.
 _KEPT_ROWS = 0.2
+_VALUES_BY_AN_END = 4
 
 
 class Density(NamedTuple):
@@ -50,9 +51,14 @@ def _axes(column: Tally, bins: int) -> tuple[np.ndarray, np.ndarray]:
     least, greatest = column.values[[0, -1]]
     span = greatest - least
     low, first, median, third, high = map(column.quantile, (0.05, 0.25, 0.5, 0.75, 0.95))
+    # An axis that is logarithmic from an end must not magnify the one value that lies there.
+    inward = min(_VALUES_BY_AN_END, len(column.values) - 1)
+    low, high = max(low, column.values[inward]), min(high, column.values[-1 - inward])
     # Even; even in the middle and logarithmic in both tails; and logarithmic from one end or the other.
     centre = np.array([median, median, least, least, greatest])[:, None]
-    knee = np.array([10 * span, (third - first) / 2, low - least, median - least, greatest - high])[:, None]
+    knee = np.array(
+        [10 * span, (third - first) / 2 or span, low - least, max(median, low) - least, greatest - high]
+    )[:, None]
     knee = np.maximum(knee, 1e-12 * span)
     start, end = np.arcsinh((least - centre) / knee), np.arcsinh((greatest - centre) / knee)
     warped = start + (end - start) * np.arange(2 * bins + 1) / (2 * bins)
