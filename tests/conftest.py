@@ -39,6 +39,8 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
         os.environ[CACHE] = folder.name
+        # Each core has a worker already, and BLAS's idle threads would spin on the other's.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
     jax.config.update("jax_compilation_cache_dir", os.environ[CACHE])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     jax.config.update("jax_disable_most_optimizations", not config.getoption("--optimised"))

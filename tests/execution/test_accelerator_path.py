@@ -52,8 +52,9 @@ def test_a_mixed_table_gets_the_same_model():
         np.testing.assert_allclose(results(), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("criterion", ["information", "tau"])
-def test_rows_stay_on_the_device_and_transfers_do_not_grow_with_the_edges(monkeypatch, criterion):
+@pytest.mark.parametrize(("criterion", "family"), [("information", "kernel"), ("tau", "gaussian")])
+def test_rows_stay_on_the_device_and_transfers_do_not_grow_with_the_edges(monkeypatch, criterion, family):
+    """Each family that a tree keeps adds transfers of its own, so each fit has one."""
     trips, read = [], []
 
     def counted(function):
@@ -75,7 +76,7 @@ def test_rows_stay_on_the_device_and_transfers_do_not_grow_with_the_edges(monkey
             np.random.default_rng(0).normal(size=(3000, dim)) + np.linspace(-2, 2, 3000)[:, None]
         )
         with jc.execution(ACCELERATOR):
-            jc.fit_vine(u, ["gaussian", "kernel"], trees, criterion=criterion)
+            jc.fit_vine(u, [family], trees, criterion=criterion)
         assert all(max(shape, default=0) < 3000 for shape in read)
         return len(trips), len(read)
 

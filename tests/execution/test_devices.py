@@ -52,7 +52,7 @@ def test_a_sharded_fit_is_that_of_one_device(criterion, shape, kind):
 
 
 def test_host_data_is_sharded_over_the_current_mesh(monkeypatch):
-    u, lower = jc.discrete_obs(np.round(5 * table()[:, [0, 3, 4]], 0), [0, 1])
+    u, lower = jc.discrete_obs(np.c_[np.round(5 * table()[:, [0, 3]]), table()[:, 4]], [0, 1])
     expected, tables, fit_edges = jc.fit_vine(u, ["gaussian"], None, lower=lower), [], growth.fit_edges
 
     def spy(data, *rest):

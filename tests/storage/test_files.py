@@ -85,6 +85,17 @@ def test_every_family_of_format_2_keeps_its_densities_and_draws(name):
     np.testing.assert_allclose(draws, expected["draws32"], rtol=1e-4, atol=1e-5)
 
 
+def test_what_is_new_in_format_3_keeps_its_densities_draws_and_remarks():
+    """These files must never be rewritten."""
+    for name, expected in json.loads((FIXTURES / "v3_outputs.json").read_text()).items():
+        model = jc.load(FIXTURES / "v3" / f"{name}.json")
+        np.testing.assert_allclose(model.sample(jax.random.key(7), 5), expected["draws"], rtol=1e-9)
+        np.testing.assert_allclose(
+            model.log_prob(np.array(expected["draws"])), expected["log_prob"], atol=1e-9
+        )
+        assert expected["says"] in str(model)
+
+
 def test_the_fixtures_cover_every_family():
     kinds = {"pair": FAMILIES, "margin": MARGINS, "copula": jc.copulas.FAMILIES}
     assert {f"{kind}_{name}" for kind, families in kinds.items() for name in families} <= OUTPUTS.keys()

@@ -90,19 +90,21 @@ def fit_edges(data: Edges, settings: Settings) -> FittedEdges:
     may_drop = Independence in settings.families
     floor = np.where(facts.usable & (not may_drop), -np.inf, 0)
 
+    bar = 0 if screened is None else selection.threshold(screened.best, data.candidates)
+    lead = bar + _KERNEL_LEAD
+
     entries = []
     if Kernel in settings.families:
-        needed = floor if screened is None else np.maximum(floor, screened.best - screened.margin)
+        needed = floor if screened is None else np.maximum(floor, screened.best - screened.margin + lead)
         bins = smoothing.bins_for(data.scores.total_weight)
         sizes = np.where(facts.usable, smoothing.grid_size(facts.rho), 0)
         entries = _fit_kernels(data, bins, sizes, needed)
         if settings.sharpens:
             entries = _sharpened(data, entries, floor)
     if screened is not None:
-        bar = selection.threshold(screened.best, data.candidates)
-        needed = np.maximum(_best(entries, floor)[0] - bar - _KERNEL_LEAD, bar if may_drop else -np.inf)
+        needed = np.maximum(_best(entries, floor)[0] - lead, bar if may_drop else -np.inf)
         starts = screened.shortlist(needed, facts.rho, facts.usable)
-        kernels = [entry._replace(allowance=-bar - _KERNEL_LEAD) for entry in entries]
+        kernels = [entry._replace(allowance=-lead) for entry in entries]
         entries = _polish(data, starts, settings.optimizer, facts.rows) + kernels
 
     gain, entry, member = _best(entries, floor)
