@@ -85,7 +85,7 @@ def _draws(pair: Any, n: int, seed: int) -> np.ndarray:
 
 
 def _two_normals(n: int, seed: int) -> np.ndarray:
-    """A copula in none of the families: Gaussian, with correlation 0.9 in 40% of the rows and 0.1 otherwise."""
+    """In none of the families: Gaussian, with correlation 0.9 in 40% of the rows and 0.1 otherwise."""
     rng = _generator(seed)
     rho, (first, noise) = np.where(rng.random(n) < 0.4, 0.9, 0.1), rng.normal(size=(2, n))
     return jc.pseudo_obs(np.c_[first, rho * first + np.sqrt(1 - rho**2) * noise])

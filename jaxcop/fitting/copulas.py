@@ -99,7 +99,7 @@ def _fitted(kind: Any, checked: CheckedRows) -> Copula:
     is_signed = kind is copulas.Frank and len(varies) == 2
     note = "" if is_signed else _check_sign(kind, varying, weights)
     copula, converged = (
-        kind(_pooled_theta(kind.__name__.lower(), varying, weights, is_signed), len(varies)),
+        kind(_pooled_theta(kind, varying, weights, is_signed), len(varies)),
         True,
     )
     if plain:
@@ -114,7 +114,7 @@ def _check_sign(kind: type[Copula], rows: ScoreInterval, weights: np.ndarray) ->
     if dim < 2:
         return ""
     with quietly():
-        z = np.asarray(normal.within(rows, np.zeros(())), float)
+        z = np.asarray(normal.within(rows, xp.zeros_like(rows.high)), float)
     mass = weights[:, None] * ~np.isnan(z)
     z = np.nan_to_num(z - np.nansum(mass * z, axis=0) / mass.sum(axis=0))
     z /= np.sqrt(np.sum(mass * z**2, axis=0) / mass.sum(axis=0))
@@ -219,11 +219,11 @@ def _shrunk(matrix: np.ndarray, n: float) -> np.ndarray:
     return (1 - share) * matrix + share * np.eye(len(matrix))
 
 
-def _pooled_theta(name: str, rows: ScoreInterval, weights: np.ndarray, is_signed: bool) -> float:
+def _pooled_theta(kind: Any, rows: ScoreInterval, weights: np.ndarray, is_signed: bool) -> float:
     """All pairs of an exchangeable copula share theta, so they make one long sample."""
-    family, (n, dim) = FAMILIES[name], rows.high.shape
-    low, high = copulas.FAMILIES[name]._parameters()["theta"].bounds
-    low = low if is_signed else max(low, copulas.FAMILIES[name]._least_theta)
+    family, (n, dim) = FAMILIES[kind.__name__.lower()], rows.high.shape
+    low, high = kind._parameters()["theta"].bounds
+    low = low if is_signed else max(low, kind._least_theta)
     edges = np.random.default_rng(0).permutation(np.transpose(np.triu_indices(dim, 1)))
     edges = edges[: max(min(_MOST_POOLED_ROWS // n, 8 * dim), 1)]
     pooled = ScoreInterval(*(end[:, edges].reshape(-1, 2) for end in rows))

@@ -319,7 +319,7 @@ class Joint(Multivariate):
             if is_traced(rows) or rows.ndim != 2:
                 raise TypeError("A frame cannot be traced, or hold a batch of samples. Pass as_array=True.")
             parts = zip(self.schema.columns, np.asarray(rows).T, self._placements, strict=True)
-            return self.schema.frame([column.decoded(*own) for column, *own in parts])
+            return self.schema.frame([column.decoded(x, placement) for column, x, placement in parts])
         if is_traced(rows):
             self._check_traceable()
             rows = self._placement(rows.dtype).to_users(rows)

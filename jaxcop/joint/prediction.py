@@ -8,7 +8,7 @@ import numpy as np
 from jaxcop.core import xp
 from jaxcop.core.arrays import is_traced, to_host
 from jaxcop.core.precision import float_type, to_working_dtype
-from jaxcop.core.primitives import read
+from jaxcop.core.primitives import read, stop_gradient
 from jaxcop.execution.executor import Formula
 from jaxcop.execution.maps import map_values
 from jaxcop.execution.memory import blocks
@@ -111,7 +111,14 @@ def _on_complete_rows(model: "Joint", box: ScoreInterval, target: int) -> Iterat
         log_density, residuals = along(rows, ScoreInterval(z, z))
         return log_density - z * z / 2 - normal.LOG_SQRT_2PI, residuals
 
-    for found, holds in lines.resolve(integrand, lines.even_nodes(count, _NODES), lines.FINE):
+    # The target may follow a feature that lies far out, with nothing at the usual nodes to show it.
+    sizes = xp.where(model._markov_blanket(target), xp.minimum(xp.abs(box.low), xp.abs(box.high)), 0)
+    reach = xp.clip(
+        xp.nan_to_num(stop_gradient(sizes)).max(axis=1, keepdims=True) + 1, lines.REACH, _TABLE[-1].item()
+    )
+    for found, holds in lines.resolve(
+        integrand, lines.even_nodes(count, _NODES) * (reach / lines.REACH), lines.FINE
+    ):
         yield found.rows, found.cells(), holds
 
 

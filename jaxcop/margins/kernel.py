@@ -88,7 +88,9 @@ class Kernel(Margin):
 
     def _turns(self) -> Array:
         """For each tail, the excess over its scale at which it turns exponential, or `max_score()`."""
-        is_short = (self.tail_shape < -np.finfo(self.tail_shape.dtype).eps) & ~xp.isfinite(self.bounds)
+        # A tail that leads to a bound has exactly the room that it needs. This one has over twice that.
+        half_room = xp.abs(self.bounds / 2 - self.knots[np.array([0, -1])] / 2)
+        is_short = half_room * xp.maximum(-self.tail_shape, 0) > self.tail_scale
         return xp.where(
             is_short, (_LEAST_SCALE - 1) / xp.where(is_short, self.tail_shape, -1), normal.max_score()
         )

@@ -16,7 +16,7 @@ from jaxcop.numerics.quadrature import legendre_rule, normal_rule
 _STEP = 1 / 32
 # Rounding is allowed for exactly in so many cells on each side of the median, with so many nodes in each.
 _CELLS = 512
-_NODES = 8
+_NODES = 12
 
 
 class Moments(NamedTuple):
@@ -73,7 +73,9 @@ def rounded_moments(plain: Moments, score: Callable[[Array], Array], median: Arr
     """
     column = (-1, *[1] * median.ndim)
     centre = xp.round(median)
-    nodes, weights = legendre_rule(_NODES)
+    # A density may be infinite at a bound, so the nodes gather at the ends.
+    even, weights = legendre_rule(_NODES)
+    nodes, weights = even**2 * (3 - 2 * even), weights * 6 * even * (1 - even)
     # A bound lies at a whole number or halfway to the next, so each half of a cell gets a rule of its own.
     inside = (np.arange(-2 * _CELLS, 2 * _CELLS)[:, None] + nodes).ravel() / 2
     places = np.r_[np.arange(-_CELLS, _CELLS) + 0.5, inside].reshape(column).astype(median.dtype)

@@ -57,6 +57,8 @@ def _matched(member: Callable[[Any], PairCopula]) -> PairCopula:
     """Of the members with each strength from 0 up, those whose scores have the `_CORRELATIONS`."""
     strengths = np.geomspace(1e-3, 300, 24)
     nodes, weights = np.polynomial.hermite_e.hermegauss(7)
+    first: Any
+    noise: Any
     first, noise = np.broadcast_arrays(nodes[:, None], nodes, strengths[:, None, None])[:2]
     second = member(strengths[:, None, None])._inverse(Score.of(first), Score.of(noise))
     squares = (first - np.asarray(second)) ** 2 @ weights @ weights / weights.sum() ** 2

@@ -97,7 +97,9 @@ def reference(key: Array, source: Any, size: int) -> Reference:
         values = zip(
             source.schema.columns, stacking.values(source.parts, z).T, source._placements, strict=True
         )
-        rows = np.column_stack([column._replace(labels=None).decoded(*own) for column, *own in values])
+        rows = np.column_stack(
+            [column._replace(labels=None).decoded(x, placement) for column, x, placement in values]
+        )
         return Reference(source.schema, rows, z, source.parts, source.copula)
     if isinstance(source, Vine | Copula | pairs.PairCopula):
         z = np.asarray(

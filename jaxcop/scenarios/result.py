@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcop.core.tables import Shown, Summary, Table
 from jaxcop.data.columns import Column, Schema
+from jaxcop.margins.wrappers import Placement
 from jaxcop.scenarios import coupling
 from jaxcop.scenarios.moments import Moments, correlation_of
 from jaxcop.scenarios.reference import Reference
@@ -89,7 +90,7 @@ class Scenarios:
         """A frame of the source's kind, or a pandas one if the source was not a frame."""
         library, schema = self._schema.library or "pandas", self._schema
         columns = [
-            x if c.labels is None else c.decoded(x, 0)
+            x if c.labels is None else c.decoded(x, Placement())
             for c, x in zip(schema.columns, self._rows.T, strict=True)
         ]
         # A corrected or hand-given column of an integer dtype must not be rounded.

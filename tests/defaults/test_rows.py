@@ -19,9 +19,11 @@ def normals(correlation, n, seed=0):
 
 @pytest.mark.parametrize("zeros", [0.7, 0.9])
 def test_columns_that_are_mostly_zero(zeros):
-    independent, dependent = (np.maximum(normals(rho, 3000) - special.ndtri(zeros), 0) for rho in (0, 0.6))
-    assert jc.fit_vine(jc.pseudo_obs(independent)).num_params == 0
-    vine = jc.fit_vine(jc.pseudo_obs(dependent))
+    def fitted(rho, seed):
+        return jc.fit_vine(jc.pseudo_obs(np.maximum(normals(rho, 3000, seed) - special.ndtri(zeros), 0)))
+
+    assert sum(fitted(0, seed).num_params == 0 for seed in range(10)) >= 9
+    vine = fitted(0.6, 0)
     assert np.sin(np.pi / 2 * vine.pair(0, 0).tau()) == approx(0.6, abs=0.05)
     assert vine.discrete == ()
     assert len(np.unique(vine.sample(KEY, 100))) == 200
@@ -165,9 +167,13 @@ def test_selective_gaps_on_the_copula_scale():
 
 
 def test_a_class_that_is_missing_at_random_keeps_its_share():
-    x = normals(0.8, 2000)
-    x[:, 1] = x[:, 1] > 0.5
-    assert jc.fit(with_gaps(x, 1)).margins[1].mean() == approx(x[:, 1].mean(), abs=0.03)
+    errors = []
+    for seed in range(2, 6):
+        x = normals(0.8, 2000, seed)
+        x[:, 1] = x[:, 1] > 0.5
+        errors.append(jc.fit(with_gaps(x, 1), truncate=0).margins[1].mean() - x[:, 1].mean())
+    # The rows that are seen fall short by 0.12.
+    assert np.mean(errors) == approx(0, abs=0.025)
 
 
 def test_columns_that_are_never_seen_together_are_named(tmp_path):

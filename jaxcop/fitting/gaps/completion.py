@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from jaxcop.copulas import Copula
+from jaxcop.core import xp
 from jaxcop.execution.memory import blocks
 from jaxcop.execution.sharding import sampled_rows
 from jaxcop.fitting.gaps.selection import Selective, selective_columns
@@ -92,7 +93,7 @@ def _among_all(given: ScoreInterval, column: Selective, weights: np.ndarray) -> 
     order = np.argsort(column.scores)
     levels = (weights[order].cumsum() - weights[order] / 2 + 0.5) / (weights.sum() + 1)
     is_point = given.low == given.high
-    middle = normal.within(column.ranks, np.zeros(()))
+    middle = normal.within(column.ranks, xp.zeros_like(given.high))
     own = [np.where(is_point, middle, end) for end in column.ranks]
     moved = [special.ndtri(np.interp(end, column.scores[order], levels)) for end in own]
     inner = np.abs(given.high) < normal.max_score()

@@ -10,8 +10,9 @@ _MOST_ATOMS = 32
 _SHARE_AT_AN_END = 0.002
 _SHARE_OF_WHOLE = 0.005
 _SHARE_ELSEWHERE = 0.03
-# A value is compared with so many on each side.
-_NEIGHBOURS = 3
+# A value is compared with so many on each side: among whole numbers, and elsewhere.
+_WHOLE_NEIGHBOURS = 3
+_NEIGHBOURS = 6
 # How often chance alone may make a heap of some value of a column.
 _FALSE_ALARMS = 0.01
 # A repeated value is a sentinel, such as -999, if the nearest other is so many times further from it than
@@ -42,14 +43,15 @@ def _usual_count(column: Tally, i: int, step: float, heaps: list[int]) -> float:
     On a lattice with a known `step`, the places that no row took count too.
     """
     values, counts, _ = column
-    near = [j for j in range(i - _NEIGHBOURS, i + _NEIGHBOURS + 1) if 0 <= j < len(values) and j != i]
+    reach = _WHOLE_NEIGHBOURS if step else _NEIGHBOURS
+    near = [j for j in range(i - reach, i + reach + 1) if 0 <= j < len(values) and j != i]
     near = np.array([j for j in near if j not in heaps], int)
     if not len(near):
         return 0.0
     if not step:
         # People round to coarser steps too, so the values that they prefer are the ones to compare with.
         return float(np.sort(counts[near])[-2:][0])
-    is_beside = np.abs(values[near] - values[i]) <= _NEIGHBOURS * step
+    is_beside = np.abs(values[near] - values[i]) <= reach * step
     return float(np.sum(counts[near] * is_beside) / len(near))
 
 

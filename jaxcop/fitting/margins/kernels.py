@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -149,32 +150,32 @@ def _calibrated(kernel: Kernel, column: Tally, quantiles: Sequence[float]) -> Ke
     targets[1] = np.clip(features[1] @ shares, 1, (n + 1) / max(n - 1, 1))
     features -= targets[:, None]
     ridge = _SLACK**2 * (observed**2 @ column.mass) / n**2
-    factors = np.exp(np.clip(_tilt(shares, features, ridge) @ features, *_LOG_FACTORS))
+    factors = np.exp(np.clip(_tilt(np.asarray(shares), features, ridge) @ features, *_LOG_FACTORS))
     factors /= shares @ factors
     tail_mass = np.minimum(kernel.tail_mass * factors[-2:], _MOST_TAIL_MASS)
     return kernel._replace(heights=kernel.heights * factors[:-2], tail_mass=tail_mass)
 
 
 def _with_pareto_tails(kernel: Kernel, column: Tally) -> KernelPareto | None:
-    fields = {name: np.array(getattr(kernel, name)) for name in kernel._children}
-    ends = kernel.knots[[0, -1]]
+    fields: dict[str, Any] = {name: np.array(getattr(kernel, name)) for name in kernel._children}
+    knots, ends = fields["knots"], fields["knots"][[0, -1]]
     for side, sign in enumerate((-1, 1)):
-        if np.isinf(kernel.bounds[side]) and (tail := peaks(column if side else column.mirrored())):
+        if np.isinf(fields["bounds"][side]) and (tail := peaks(column if side else column.mirrored())):
             ends[side] = sign * tail.threshold
             fields["tail_mass"][side] = min((tail.mass.sum() + 1) / (column.size + 1), _MOST_TAIL_MASS)
             fields["tail_scale"][side], fields["tail_shape"][side] = pareto_fit(tail)
             fields["dof"] += 2
     if fields["dof"] == kernel.dof or ends[0] >= ends[1]:
         return None
-    fields["knots"] = np.clip(kernel.knots, *ends)
-    fields["heights"] = np.interp(fields["knots"], kernel.knots, kernel.heights)
+    fields["knots"] = np.clip(knots, ends[0], ends[1])
+    fields["heights"] = np.interp(fields["knots"], knots, fields["heights"])
     return KernelPareto(**fields)
 
 
 # A trial step of the tilt may overflow, and is then refused.
 @np.errstate(all="ignore")
 def kernels(column: Tally, bounds: Bounds, quantiles: Sequence[float]) -> tuple[Kernel, KernelPareto | None]:
-    """The two estimates, held to the outer `quantiles`. The second needs enough values, and a side with no bound."""
+    """Both estimates, held to the `quantiles`. The second needs enough values and an open side."""
     clusters = _clusters(column)
     spare = _KNOTS - 2 * len(_FADE) * (len(clusters) - 1)
     counts = np.diff(spare * np.arange(len(clusters) + 1) // len(clusters)).tolist()

@@ -104,7 +104,7 @@ def _atoms(tally: Tally, request: Request, whole: bool) -> tuple[np.ndarray, np.
     far = sentinels(tally, _spread(tally))
     others = np.delete(np.arange(len(tally.values)), far)
     step = np.gcd.reduce(np.minimum(np.diff(tally.values[others]), 2**62).astype(int)) if whole else 0
-    found = np.union1d(far, others[heaps(tally.only(others), step)])
+    found = np.union1d(far, others[heaps(tally.only(others), float(step))])
     return found if request.automatic or len(found) < len(tally.values) - 1 else none, far
 
 

@@ -102,9 +102,9 @@ def rank_margins(
     labels = ["x"] if len(shape) == 1 else [f"column {name!r}" for name in names]
     if len(shape) == 1 and getattr(x, "name", None):
         labels = [f"column {getattr(x, 'name')!r}"]  # noqa: B009
-    weights = None if weights is None else as_weights(weights, shape[0])
+    mass = None if weights is None else as_weights(weights, shape[0])
     requests = [request._replace(label=label) for label in labels]
-    rankings = rank_columns([Values(column, weights) for column in columns], requests, criterion)
+    rankings = rank_columns([Values(column, mass) for column in columns], requests, criterion)
     return rankings[0] if len(shape) == 1 else rankings
 
 
