@@ -10,7 +10,7 @@ from scipy import integrate, stats
 import jaxcop as jc
 from jaxcop import margins as m
 from tests.cases import KEY, approx, shared_table
-from tests.margins.cases import CONTINUOUS, COUNTS, OTHERS
+from tests.margins.cases import CONTINUOUS, COUNTS, OTHERS, Mapped
 
 LEVELS = (np.arange(1000) + 0.5) / 1000
 
@@ -27,13 +27,16 @@ def by_density(margin, ends):
 
 @pytest.mark.parametrize(("margin", "peer"), CONTINUOUS, ids=lambda each: getattr(each, "family", ""))
 def test_moments_and_upper_quantiles_are_scipys(margin, peer):
-    z = np.arange(-8, 8, 0.05) if margin.family == "inversegaussian" else np.arange(-18, 18, 0.05)
-    x, weights = (
-        np.where(z < 0, peer.ppf(stats.norm.cdf(z)), peer.isf(stats.norm.sf(z))),
-        stats.norm.pdf(z) * 0.05,
-    )
-    mean = weights @ x
-    assert (margin.mean(), margin.var()) == approx((mean, weights @ (x - mean) ** 2), rel=1e-7)
+    if isinstance(peer, Mapped):
+        z = np.arange(-18, 18, 0.05)
+        x = np.where(
+            z < 0, peer.ppf(stats.norm.cdf(np.minimum(z, 0))), peer.isf(stats.norm.sf(np.maximum(z, 0)))
+        )
+        weights = stats.norm.pdf(z) * 0.05
+        expected = weights @ x, weights @ (x - weights @ x) ** 2
+    else:
+        expected = peer.stats("mv")
+    assert (margin.mean(), margin.var()) == approx(expected, rel=1e-7)
     np.testing.assert_allclose(peer.sf(np.asarray(margin.isf([0.3, 1e-20]))), [0.3, 1e-20], rtol=1e-6)
 
 
@@ -155,7 +158,8 @@ def test_heaps_are_told_from_a_lattice_and_from_chance():
     rng = np.random.default_rng(0)
     steps = rng.choice([25, 50], (342, 10))
     assert not any(
-        each.discrete for each in jc.fit_margin(np.round(rng.normal(4200, 900, steps.shape) / steps) * steps)
+        hasattr(each, "atoms")
+        for each in jc.fit_margin(np.round(rng.normal(4200, 900, steps.shape) / steps) * steps)
     )
     assert not jc.fit_margin(np.r_[np.zeros(5), rng.standard_t(4, 1252) / 100]).discrete
     assert jc.fit_margin(np.r_[np.full(850, 0.5), rng.normal(size=150)], "kernel").pdf(0.5) == approx(0.85)
