@@ -123,14 +123,14 @@ def with_intervals(rows: ScoreInterval, weights: Any, tied: Sequence[int]) -> Sc
 
 
 @np.errstate(all="ignore")
-def untied(rows: ScoreInterval, weights: np.ndarray) -> Untied:
+def untied(rows: ScoreInterval, weights: np.ndarray, least_hidden: float = _LEAST_HIDDEN) -> Untied:
     """On the host. Columns that have intervals already are left as they are."""
     points = np.flatnonzero(~(rows.low < rows.high).any(axis=0))
     if not has_repeats(rows.high[some_rows(len(weights))][:, points]):
         return Untied(rows, weights, ())
     weights = _merged(rows, weights)
     hidden = map_threads(lambda j: _hidden_variance(rows.high[:, j], weights), points.tolist(), len(weights))
-    tied = tuple(points[np.array(hidden) > _LEAST_HIDDEN].tolist())
+    tied = tuple(points[np.array(hidden) > least_hidden].tolist())
     return Untied(with_intervals(rows, weights, tied) if tied else rows, weights, tied)
 
 

@@ -33,6 +33,9 @@ from jaxcop.vine.model import Vine
 from jaxcop.vine.structure import Structure
 
 _COPULAS = ("vine", *copulas.FAMILIES)
+# A continuous margin reads a rounded value as a point, and so does its copula, up to ties that hide this
+# share of the scores' variance.
+_HEAVY_TIES = 0.05
 
 
 @on_the_host("fit")
@@ -95,7 +98,7 @@ def fit(
         rankings = fit_margins(table, margins, criterion, bounds, selective)
 
     def fit_dependence(parts: tuple[Margin, ...], intervals: ScoreInterval) -> Callable[[Any], Any]:
-        rows = CheckedRows.of_scores(*untied(vine_intervals(intervals), table.mass))
+        rows = CheckedRows.of_scores(*untied(vine_intervals(intervals), table.mass, _HEAVY_TIES))
         sample = Sample.of(rows, np.isnan(intervals.high), selective, table.schema.names)
 
         def one(name: Any) -> Any:
