@@ -91,7 +91,9 @@ def fit_edges(data: Edges, settings: Settings) -> FittedEdges:
     floor = np.where(facts.usable & (not may_drop), -np.inf, 0)
 
     bar = 0 if screened is None else selection.threshold(screened.best, data.candidates)
-    lead = bar + _KERNEL_LEAD
+    # A parametric family that independence beats is no rival to the kernel.
+    has_rival = np.zeros(len(floor), bool) if screened is None else (screened.best > bar) | (not may_drop)
+    lead = has_rival * (bar + _KERNEL_LEAD)
 
     entries = []
     if Kernel in settings.families:
@@ -104,7 +106,7 @@ def fit_edges(data: Edges, settings: Settings) -> FittedEdges:
     if screened is not None:
         needed = np.maximum(_best(entries, floor)[0] - lead, bar if may_drop else -np.inf)
         starts = screened.shortlist(needed, facts.rho, facts.usable)
-        kernels = [entry._replace(allowance=-lead) for entry in entries]
+        kernels = [entry._replace(allowance=-lead[entry.group.edges]) for entry in entries]
         entries = _polish(data, starts, settings.optimizer, facts.rows) + kernels
 
     gain, entry, member = _best(entries, floor)

@@ -94,6 +94,8 @@ def tree_gain(gains: np.ndarray, threshold: float) -> float:
     """The held-out log-likelihood that a tree is expected to add.
 
     With g_e the gain of selected edge e, and t the threshold, it is
-    Σ g_e - TRUNCATION_FACTOR · t · #{e: g_e > 0} - t.
+    Σ g_e - TRUNCATION_FACTOR · t · #{e: g_e > 0} - t. A tree with no such edge adds and costs nothing.
     """
+    if not len(gains):
+        return 0.0
     return float(gains.sum() - TRUNCATION_FACTOR * threshold * np.count_nonzero(gains > 0) - threshold)
