@@ -294,10 +294,14 @@ class GridCopula(PairCopula):
             xp.maximum(start**2 + 2 * rest * (end - start) / width, xp.minimum(start, end) ** 2)
         )
         into = 2 * rest / (start + density)
-        behind = xp.maximum(outside + into, np.finfo(into.dtype).tiny)
+        behind = outside + into
         ahead = opposite + xp.maximum(width - into, 1e-7 * width)
         near = fusion_barrier(behind - ahead) < 0
-        return normal.signed(near == lower, xp.log(xp.where(near, behind, ahead)) + _beyond(p.z))
+        # In the outermost cell a small mass over a great density would underflow.
+        is_outermost = near & (cell == 0)
+        numerator = xp.where(is_outermost, 2 * rest, xp.where(near, behind, ahead))
+        log_tail = xp.log(numerator) - xp.log(xp.where(is_outermost, start + density, 1))
+        return normal.signed(near == lower, log_tail + _beyond(p.z))
 
     def _cdf(self, oriented: Oriented, z1: Array, z2: Array) -> Array:
         def integrals(z: Array) -> Array:
