@@ -124,7 +124,7 @@ def assert_loads_or_explains(read, *phrases):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(path.name for path in FIXTURES.glob("*.json") if path.stem != "v2_outputs")
+    "name", sorted(path.name for path in FIXTURES.glob("*.json") if "outputs" not in path.stem)
 )
 @settings(max_examples=EXAMPLES)
 @given(data=st.data())
