@@ -21,7 +21,7 @@ _NODES = 28
 KNOTS = np.linspace(-4, 4, 161)
 _KNOT_STEP = KNOTS[1] - KNOTS[0]
 # This share of a table follows the root of the mass. It gives the valley between two modes knots of its own.
-_FLAT_SHARE = 0.04
+_FLAT_SHARE = 0.2
 # The first of two variables has the second's table at these of its own scores.
 _SECTIONS = np.linspace(-4, 4, 33)
 
